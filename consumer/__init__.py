@@ -1,0 +1,1 @@
+"""Follows a log and keeps a replica of its data and files."""

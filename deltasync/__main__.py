@@ -1,0 +1,3 @@
+from deltasync.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""Turns webhooks into a sequenced log and publishes it."""

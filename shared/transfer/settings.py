@@ -1,0 +1,87 @@
+"""What can be set by hand. The engine finds whatever is left unset."""
+
+import enum
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from shared.errors import BadInput
+from shared.settings import setting
+
+MOST_STREAMS = 64
+MOST_BATCHED = 1000
+
+
+class Compression(enum.StrEnum):
+    auto = "auto"
+    always = "always"
+    never = "never"
+
+
+def parse_size(text: str) -> int:
+    """Bytes in `65536`, `512K`, `4 MiB` or `1.5G`. Units are powers of 1,024."""
+    match = re.fullmatch(r"\s*(\d{1,15}(?:\.\d{1,2})?)\s*(?:([KMGT])i?)?B?(?:/s)?\s*", text, re.IGNORECASE | re.ASCII)
+    size = int(float(match[1]) * 1024 ** " KMGT".index((match[2] or " ").upper())) if match else 0
+    if size < 1024:
+        raise BadInput(f"{text!r} is not a size of 1K or more; write it as 512K, 4M or 1.5G")
+    return size
+
+
+@dataclass(kw_only=True)
+class TransferSettings:
+    concurrency: int | None = setting(
+        "Files, or batches of small files, in flight at once. Tuned if unset.", None, flag="--transfer-concurrency"
+    )
+    parallelism: int | None = setting(
+        "Ranges of one file in flight at once. Tuned if unset.", None, flag="--transfer-parallelism"
+    )
+    chunk_size: str | None = setting(
+        "Bytes asked for in one range, such as 8M. Tuned if unset.", None, flag="--transfer-chunk-size", metavar="SIZE"
+    )
+    pipelining: int | None = setting(
+        "Small files asked of a producer in one request. Tuned if unset.", None, flag="--transfer-pipelining"
+    )
+    retries: int = setting("Further tries for a range or file that fails.", 5, flag="--transfer-retries")
+    compression: Compression = setting(
+        "Whether to compress files on the wire; auto does where it pays.",
+        Compression.auto,
+        flag="--transfer-compression",
+    )
+    bandwidth: str | None = setting(
+        "Most bytes a second, such as 10M.", None, flag="--transfer-bandwidth", metavar="SIZE"
+    )
+    endpoints: Path | None = setting(
+        "File of named endpoints, or an rclone configuration. [default: ~/.config/deltasync/endpoints.conf]",
+        None,
+        flag="--endpoints",
+        metavar="FILE",
+    )
+    known_hosts: Path | None = setting(
+        "The ssh host keys to trust. [default: ~/.ssh/known_hosts]", None, flag="--known-hosts", metavar="FILE"
+    )
+    ssh_key: Path | None = setting("Private key for ssh addresses.", None, flag="--ssh-key", metavar="FILE")
+    ca_file: Path | None = setting(
+        "Certificates to trust in copies, in place of the system's.", None, flag="--transfer-ca-file", metavar="FILE"
+    )
+
+    def __post_init__(self) -> None:
+        for name, least, most in (
+            ("concurrency", 1, MOST_STREAMS),
+            ("parallelism", 1, MOST_STREAMS),
+            ("pipelining", 1, MOST_BATCHED),
+            ("retries", 0, 100),
+        ):
+            value = getattr(self, name)
+            if value is not None and not least <= value <= most:
+                raise BadInput(f"--transfer-{name} must be from {least} to {most}, not {value}")
+        for size in (self.chunk_size, self.bandwidth):
+            if size is not None:
+                parse_size(size)
+
+    @property
+    def chunk_bytes(self) -> int | None:
+        return parse_size(self.chunk_size) if self.chunk_size else None
+
+    @property
+    def bytes_a_second(self) -> int | None:
+        return parse_size(self.bandwidth) if self.bandwidth else None

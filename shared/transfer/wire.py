@@ -8,7 +8,7 @@ from shared.transfer.settings import MOST_BATCHED
 
 # A file up to this size travels whole, in a batch.
 SMALL = 1 << 20
-# Asked for with `auto` or `always`; answered with `zstd`. Unlike Content-Encoding it leaves ranges counting plain bytes.
+# Asked for with `auto` or `always`; answered with `zstd`. Unlike Content-Encoding it has ranges count plain bytes.
 PACKING = "Deltasync-Packing"
 
 

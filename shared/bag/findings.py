@@ -1,0 +1,50 @@
+"""What a validation finds."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+
+class Finding(NamedTuple):
+    """`path` is the file concerned, relative to the bag, or empty for the bag as a whole."""
+
+    path: str
+    problem: str
+
+    def __str__(self) -> str:
+        return printable(f"{self.path}: {self.problem}" if self.path else self.problem)
+
+
+@dataclass
+class Findings:
+    faults: list[Finding] = field(default_factory=list)
+    warnings: list[Finding] = field(default_factory=list)
+
+    @property
+    def valid(self) -> bool:
+        return not self.faults
+
+    def fault(self, path: str, problem: str) -> None:
+        self.faults.append(Finding(path, problem))
+
+    def warn(self, path: str, problem: str) -> None:
+        self.warnings.append(Finding(path, problem))
+
+    def add(self, path: str, problem: str, *, fault: bool) -> None:
+        (self.fault if fault else self.warn)(path, problem)
+
+    def summary(self, limit: int = 255) -> str:
+        """The faults in at most `limit` characters. Where they do not fit whole, as many of their files as do."""
+        whole = "; ".join(map(str, self.faults[:limit]))
+        if len(whole) <= limit:
+            return whole
+        names = list(dict.fromkeys(printable(fault.path or fault.problem) for fault in self.faults))
+        for shown in range(min(len(names), limit), 0, -1):
+            rest = f" and {len(names) - shown} more" if shown < len(names) else ""
+            if len(text := f"faults in {', '.join(names[:shown])}{rest}") <= limit:
+                return text
+        return "faults in …" + f"{names[0]}{rest}"[11 - limit :]
+
+
+def printable(text: str) -> str:
+    """A file's name may hold line breaks, terminal codes and bytes that are not text."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

@@ -4,6 +4,7 @@ Settings modules import nothing heavy, since the command line loads all of them 
 """
 
 import dataclasses
+import re
 from dataclasses import MISSING
 from typing import Any
 
@@ -32,3 +33,9 @@ def flag_of(field: dataclasses.Field[Any]) -> str:
 
 def variable_of(flag: str) -> str:
     return "DELTASYNC_" + flag.removeprefix("--").replace("-", "_").upper()
+
+
+def listed(values: list[str]) -> frozenset[str]:
+    """The IRIs or words of a repeatable setting, also where they were typed with commas or in angle brackets."""
+    parts = (part for value in values for part in re.split(r",(?=\s|<|[a-z]+(?::|,|$)|$)|\s", value))
+    return frozenset(part.strip("<>") for part in parts if part)

@@ -1,0 +1,117 @@
+"""Changes, commits and positions, and the RDF Patch rows that spell them.
+
+An insert is one `A` row and a delete one `D` row. An update is a `D` row that is marked `# update`, then its `A` row.
+So each change, and nothing else, ends in a full stop and a line feed.
+"""
+
+import hashlib
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from functools import lru_cache
+from typing import Literal, NamedTuple
+
+from msgspec import Struct
+
+from shared.terms import Quad, Term, split_quad
+
+Origin = Literal["webhook", "reconcile", "push", "event"]
+Row = str  # "A " or "D ", then a quad
+
+UPDATE_MARK = " # update\n"
+NO_HASH = "0" * 64
+
+
+class Position(Struct, frozen=True):
+    """A place in a log. `hash` is the chain's value after the commit that holds change `sequence`."""
+
+    log: str
+    sequence: int = 0
+    hash: str = NO_HASH
+
+
+class Commit(Struct, frozen=True, gc=False):
+    """One recorded body. `time` is in milliseconds. A view that hides part of the log has no salts."""
+
+    first: int
+    last: int
+    time: int
+    origin: str
+    salt: str | None
+    hash: str
+
+
+class Change(NamedTuple):
+    sequence: int
+    graph: Term
+    subject: Term
+    predicate: Term
+    old: Term | None
+    new: Term | None
+
+
+class Run(Struct, frozen=True, gc=False):
+    """Changes `start` to `end` of one commit. An empty run stands for hidden changes, up to `end`."""
+
+    commit: Commit
+    start: int
+    end: int
+    text: str
+
+    def rows(self) -> list[Row]:
+        return rows_of(self.text)
+
+    def pieces(self) -> list[str]:
+        """The text of each change, without its final `" .\\n"`."""
+        return self.text.split(" .\n")[:-1]
+
+    def between(self, after: int, until: int) -> "Run":
+        if after < self.start and self.end <= until:
+            return self
+        start, end = max(self.start, after + 1), min(self.end, until)
+        pieces = self.pieces()[start - self.start : end - self.start + 1]
+        return Run(self.commit, start, end, "".join([piece + " .\n" for piece in pieces]))
+
+    def changes(self) -> Iterator[Change]:
+        for sequence, piece in enumerate(self.pieces(), self.start):
+            first, _, second = piece.partition(" ." + UPDATE_MARK)
+            subject, predicate, value, graph = split_quad(first[2:])
+            if second:
+                yield Change(sequence, graph, subject, predicate, value, split_quad(second[2:])[2])
+            elif first[0] == "A":
+                yield Change(sequence, graph, subject, predicate, None, value)
+            else:
+                yield Change(sequence, graph, subject, predicate, value, None)
+
+
+def insert(quad: Quad) -> str:
+    return f"A {quad} .\n"
+
+
+def delete(quad: Quad) -> str:
+    return f"D {quad} .\n"
+
+
+def update(old: Quad, new: Quad) -> str:
+    return f"D {old} .{UPDATE_MARK}A {new} .\n"
+
+
+def rows_of(text: str) -> list[Row]:
+    return text.replace(UPDATE_MARK, "\n").split(" .\n")[:-1]
+
+
+def count_changes(text: str) -> int:
+    return text.count(".\n")
+
+
+def chain(previous: str, first: int, last: int, time: int, origin: str, digest: str) -> str:
+    """The chain's next value. `digest` is the SHA-256 of the salt and then the rows.
+
+    The chain sees the rows only through that digest, so they and the salt can be erased with all positions intact.
+    """
+    return hashlib.sha256(f"{previous} {first} {last} {time} {origin} {digest}".encode()).hexdigest()
+
+
+@lru_cache(maxsize=64)
+def iso_time(milliseconds: int) -> str:
+    seconds, fraction = divmod(milliseconds, 1000)
+    return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%dT%H:%M:%S}.{fraction:03}Z"

@@ -1,0 +1,70 @@
+"""Turns change sets into changes: deletes, then updates, then inserts."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import chain
+
+from shared import changes
+from shared.spool import Spool, partition
+from shared.terms import Quad
+
+
+@dataclass
+class ChangeSet:
+    deletes: list[Quad] | Spool = field(default_factory=list)
+    inserts: list[Quad] | Spool = field(default_factory=list)
+
+
+def changes_of(change_sets: Iterable[ChangeSet]) -> Iterator[str]:
+    """The text of each change of one body."""
+    for change_set in _joined(change_sets):
+        if change_set.deletes and change_set.inserts:
+            yield from _paired(change_set)
+        else:
+            yield from map(changes.delete, change_set.deletes)
+            yield from map(changes.insert, change_set.inserts)
+
+
+def _joined(change_sets: Iterable[ChangeSet]) -> Iterator[ChangeSet]:
+    """mu-authorization sends one DELETE/INSERT as a delete-only set and then an insert-only set."""
+    held = None
+    for change_set in change_sets:
+        if held and change_set.inserts and not change_set.deletes:
+            change_set.deletes = held.deletes
+        elif held:
+            yield held
+        held = change_set if change_set.deletes and not change_set.inserts else None
+        if not held:
+            yield change_set
+    if held:
+        yield held
+
+
+def _paired(change_set: ChangeSet) -> Iterator[str]:
+    deletes, inserts = change_set.deletes, change_set.inserts
+    if len(deletes) == len(inserts) == 1 and _slot(old := next(iter(deletes))) == _slot(new := next(iter(inserts))):
+        return iter([changes.update(old, new)])
+    rows = Spool(chain(("D" + quad for quad in deletes), ("A" + quad for quad in inserts)))
+    deleted, updated, inserted = Spool(), Spool(), Spool()
+    for part in partition(rows, lambda row: _slot(row[1:])):
+        counts = Counter(row[0] + _slot(row[1:]) for row in part)
+        olds = {}
+        for row in part:
+            quad = row[1:]
+            slot = _slot(quad)
+            if counts["D" + slot] == counts["A" + slot] == 1:
+                if row[0] == "D":
+                    olds[slot] = quad
+                else:
+                    updated.append(changes.update(olds.pop(slot), quad))
+            elif row[0] == "D":
+                deleted.append(changes.delete(quad))
+            else:
+                inserted.append(changes.insert(quad))
+    return chain(deleted, updated, inserted)
+
+
+def _slot(quad: Quad) -> str:
+    """Subject, predicate and graph."""
+    return quad[: quad.index(" ", quad.index(" ") + 1)] + quad[quad.rindex(" ") :]

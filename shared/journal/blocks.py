@@ -1,0 +1,54 @@
+"""Runs as text: each is one comment line about its commit, then its rows. A block is such text, compressed."""
+
+import threading
+from collections.abc import Iterable
+
+import zstandard
+
+from shared.changes import Commit, Run, count_changes
+
+BLOCK_CHARACTERS = 256 << 10
+RUN_PREFIX = "# commit "
+
+
+class _Codecs(threading.local):
+    """Setting a codec up costs more than running it on a small block, and threads cannot share one."""
+
+    def __init__(self) -> None:
+        self.compress = zstandard.ZstdCompressor(level=3, write_checksum=True).compress
+        self.decompress = zstandard.ZstdDecompressor().decompress
+
+
+_codecs = _Codecs()
+
+
+def format_run(run: Run) -> str:
+    commit = run.commit
+    return (
+        f"{RUN_PREFIX}{commit.time} {commit.origin} {commit.salt or '-'} "
+        f"{commit.hash} {commit.first} {commit.last} {run.start}\n{run.text}"
+    )
+
+
+def split_runs(text: str) -> list[tuple[list[str], str]]:
+    """The fields of each run's comment line, and its rows."""
+    lines = (piece.partition("\n") for piece in text[len(RUN_PREFIX) : -1].split("\n" + RUN_PREFIX))
+    return [(head.split(" "), rows and rows + "\n") for head, _, rows in lines]
+
+
+def parse_run(fields: list[str], text: str) -> Run:
+    time, origin, salt, chained, first, last, start = fields
+    commit = Commit(int(first), int(last), int(time), origin, None if salt == "-" else salt, chained)
+    return Run(commit, int(start), int(start) + count_changes(text) - 1, text)
+
+
+def pack(runs: Iterable[Run]) -> bytes:
+    return _codecs.compress("".join(map(format_run, runs)).encode())
+
+
+def unpack(block: bytes) -> list[Run]:
+    return [parse_run(fields, text) for fields, text in split_runs(_codecs.decompress(block).decode())]
+
+
+def merge(blocks: Iterable[bytes]) -> bytes:
+    return _codecs.compress(b"".join(map(_codecs.decompress, blocks)))

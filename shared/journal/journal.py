@@ -1,0 +1,261 @@
+"""One log in the database: appending, reading, and waiting for more."""
+
+import threading
+import time
+import uuid
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future
+from typing import Any
+
+import sqlalchemy as sql
+
+from shared.changes import NO_HASH, Commit, Position, Run, chain, count_changes
+from shared.database import Database, tables
+from shared.errors import Diverged
+from shared.journal import blocks as codec
+from shared.journal.draft import Draft
+
+WHOLE_VIEW = "all"
+SHARED_POLL_SECONDS = 0.05  # other processes cannot wake our waiters
+
+logs = sql.Table(
+    "logs",
+    tables,
+    sql.Column("id", sql.Text, primary_key=True),
+    sql.Column("own", sql.Boolean, nullable=False),
+    sql.Column("view", sql.Text, nullable=False),
+)
+blocks = sql.Table(
+    "blocks",
+    tables,
+    sql.Column("log", sql.Text, primary_key=True),
+    sql.Column("last", sql.BigInteger, primary_key=True),
+    sql.Column("time", sql.BigInteger, nullable=False),  # of its last commit, as is the hash
+    sql.Column("hash", sql.Text, nullable=False),
+    # Small blocks are merged once those after `loose_after` hold enough text together.
+    sql.Column("loose_after", sql.BigInteger, nullable=False),
+    sql.Column("loose_size", sql.Integer, nullable=False),
+    sql.Column("data", sql.LargeBinary, nullable=False),
+    sql.Index("blocks_by_time", "log", "time", "last"),
+)
+receipts = sql.Table(
+    "receipts",
+    tables,
+    sql.Column("log", sql.Text, primary_key=True),
+    sql.Column("key", sql.Text, primary_key=True),
+    sql.Column("sequence", sql.BigInteger, nullable=False),
+)
+
+_OF_LOG = blocks.c.log == sql.bindparam("log")
+_HEAD = (
+    sql.select(blocks.c.last, blocks.c.time, blocks.c.hash, blocks.c.loose_after, blocks.c.loose_size)
+    .where(_OF_LOG)
+    .order_by(blocks.c.last.desc())
+    .limit(1)
+)
+_AFTER = (
+    sql.select(blocks.c.data)
+    .where(_OF_LOG, blocks.c.last > sql.bindparam("after"))
+    .order_by(blocks.c.last)
+    .limit(sql.bindparam("most"))
+)
+_INSERT = blocks.insert()
+
+
+class Journal:
+    """Guarantees 1 to 3: what `append` returns is on disk, numbered without gaps in commit order, and exact."""
+
+    def __init__(self, database: Database, log: str, view: str = WHOLE_VIEW) -> None:
+        self.database, self.id, self.view = database, log, view
+        # Each is called with new runs inside the transaction that stores them.
+        self.indexers: list[Callable[[list[Run]], None]] = []
+        # Each is called after that transaction.
+        self.listeners: list[Callable[[], None]] = []
+        self._grown = threading.Condition()
+        self._growths = 0
+        self._closed = False
+        self._waiting: list[tuple[Draft, Future[Position]]] = []
+        self._turn = threading.Lock()
+
+    @classmethod
+    def own(cls, database: Database) -> "Journal":
+        """The log that this service writes, made at first use."""
+        database.create(logs, blocks, receipts)
+        query = sql.select(logs.c.id).where(logs.c.own)
+        if not database.rows(query):
+            with database.write():
+                if not database.rows(query):
+                    database.execute(logs.insert().values(id=uuid.uuid4().hex, own=True, view=WHOLE_VIEW))
+        return cls(database, database.rows(query)[0].id)
+
+    @classmethod
+    def followed(cls, database: Database, log: str, view: str) -> "Journal":
+        """The copy of another service's log, made at first use. It keeps the view that it was made with."""
+        query = sql.select(logs.c.view).where(logs.c.id == log)
+        if not database.rows(query):
+            database.execute(logs.insert().values(id=log, own=False, view=view))
+        return cls(database, log, database.rows(query)[0].view)
+
+    def head(self) -> Position:
+        found = self.database.rows(_HEAD, log=self.id)
+        return Position(self.id, found[0].last, found[0].hash) if found else Position(self.id)
+
+    def runs(self, after: int, until: int) -> Iterator[Run]:
+        """The changes numbered above `after`, up to and including `until`."""
+        most = 1
+        while after < until and (found := self.database.rows(_AFTER, log=self.id, after=after, most=most)):
+            for block in found:
+                for run in codec.unpack(block.data):
+                    if run.end > after:
+                        if run.start <= until or not run.text:
+                            yield run.between(after, until) if run.text else run
+                        after = run.end
+                        if after >= until:
+                            return
+            most = min(4 * most, 64)
+
+    def commit_at(self, sequence: int) -> Commit | None:
+        run = next(self.runs(sequence - 1, sequence), None)
+        return run.commit if run and run.commit.first <= sequence else None
+
+    def position_at(self, sequence: int) -> Position | None:
+        if sequence == 0:
+            return Position(self.id)
+        if (head := self.head()).sequence == sequence:
+            return head
+        commit = self.commit_at(sequence)
+        return Position(self.id, sequence, commit.hash) if commit else None
+
+    def holds(self, position: Position) -> bool:
+        return self.position_at(position.sequence) == position
+
+    def sequence_at(self, milliseconds: int) -> int:
+        """The last change that was recorded at or before that time."""
+        earlier = sql.select(blocks.c.last).where(blocks.c.log == self.id, blocks.c.time <= milliseconds)
+        found = self.database.rows(earlier.order_by(blocks.c.time.desc(), blocks.c.last.desc()).limit(1))
+        sequence: int = found[0].last if found else 0
+        for run in self.runs(sequence, self.head().sequence):
+            if run.commit.time > milliseconds:
+                break
+            sequence = run.end
+        return sequence
+
+    def append(self, draft: Draft) -> Position:
+        """Record one commit, and return the position after it. Threads that append together share one disk sync."""
+        if self.database.writing:
+            return self._append([draft])[0]
+        outcome: Future[Position] = Future()
+        self._waiting.append((draft, outcome))
+        with self._turn:
+            if not outcome.done():
+                group = self._waiting[:]
+                del self._waiting[: len(group)]
+                try:
+                    for (_, each), position in zip(group, self._append([one for one, _ in group]), strict=True):
+                        each.set_result(position)
+                except Exception as error:
+                    for _, each in group:
+                        each.set_exception(error)
+        return outcome.result()
+
+    def append_once(self, key: str, draft: Draft) -> int:
+        """Record the commit unless one with this key exists. Either way, return that commit's last number."""
+        with self.database.write():
+            if (sequence := self.receipt(key)) is None:
+                sequence = self.append(draft).sequence
+                self.database.execute(receipts.insert().values(log=self.id, key=key, sequence=sequence))
+        return sequence
+
+    def receipt(self, key: str) -> int | None:
+        found = self.database.rows(sql.select(receipts.c.sequence).filter_by(log=self.id, key=key))
+        return found[0].sequence if found else None
+
+    def extend(self, after: Position, runs: Iterable[Run]) -> None:
+        """Store runs that another service numbered. All or nothing."""
+        with self.database.write() as connection:
+            head = connection.execute(_HEAD, {"log": self.id}).first()
+            if after != (Position(self.id, head.last, head.hash) if head else Position(self.id)):
+                raise Diverged(f"changes after {after.sequence} do not follow on the journal's last change")
+            self._store(connection, head, runs)
+
+    def drop(self) -> None:
+        with self.database.write() as connection:
+            for column in (blocks.c.log, receipts.c.log, logs.c.id):
+                connection.execute(column.table.delete().where(column == self.id))
+
+    def wait(self, after: int, seconds: float) -> Position:
+        """The head, as soon as it is past `after`, or when the time is up."""
+        deadline = time.monotonic() + seconds
+        while True:
+            seen = self._growths
+            head, left = self.head(), deadline - time.monotonic()
+            if head.sequence > after or left <= 0 or self._closed:
+                return head
+            with self._grown:
+                if seen == self._growths:
+                    self._grown.wait(min(left, SHARED_POLL_SECONDS) if self.database.shared else left)
+
+    def release_waiters(self) -> None:
+        self._closed = True
+        self._announce()
+
+    def _announce(self) -> None:
+        with self._grown:
+            self._growths += 1
+            self._grown.notify_all()
+        for listener in self.listeners:
+            listener()
+
+    def _append(self, drafts: list[Draft]) -> list[Position]:
+        positions: list[Position] = []
+
+        def numbered(last: int, latest: int, chained: str) -> Iterator[Run]:
+            now = max(latest, time.time_ns() // 1_000_000)
+            for draft in drafts:
+                if draft.count:
+                    chained = chain(chained, last + 1, last + draft.count, now, draft.origin, draft.digest)
+                    commit = Commit(last + 1, last + draft.count, now, draft.origin, draft.salt, chained)
+                    for text in draft.texts:
+                        start, last = last + 1, last + count_changes(text)
+                        yield Run(commit, start, last, text)
+                positions.append(Position(self.id, last, chained))
+
+        with self.database.write() as connection:
+            head = connection.execute(_HEAD, {"log": self.id}).first()
+            self._store(
+                connection, head, numbered(head.last, head.time, head.hash) if head else numbered(0, 0, NO_HASH)
+            )
+        return positions
+
+    def _store(self, connection: sql.Connection, head: Any, runs: Iterable[Run]) -> None:
+        loose_after, loose_size = (head.loose_after, head.loose_size) if head else (0, 0)
+        for group, size in in_blocks(runs):
+            for indexer in self.indexers:
+                indexer(group)
+            data, last = codec.pack(group), group[-1]
+            if loose_size + size >= codec.BLOCK_CHARACTERS:
+                if loose_size:
+                    loose = (blocks.c.log == self.id) & (blocks.c.last > loose_after)
+                    earlier = connection.scalars(sql.select(blocks.c.data).where(loose).order_by(blocks.c.last))
+                    data = codec.merge([*earlier, data])
+                    connection.execute(blocks.delete().where(loose))
+                loose_after, loose_size = last.end, 0
+            else:
+                loose_size += size
+            row = {"log": self.id, "last": last.end, "time": last.commit.time, "hash": last.commit.hash, "data": data}
+            connection.execute(_INSERT, {**row, "loose_after": loose_after, "loose_size": loose_size})
+        self.database.after_commit(self._announce)
+
+
+def in_blocks(runs: Iterable[Run], limit: int = codec.BLOCK_CHARACTERS) -> Iterator[tuple[list[Run], int]]:
+    """Runs in groups of about `limit` characters, with each group's size."""
+    group: list[Run] = []
+    size = 0
+    for run in runs:
+        group.append(run)
+        size += len(run.text) + 100  # its commit takes room too
+        if size >= limit:
+            yield group, size
+            group, size = [], 0
+    if group:
+        yield group, size

@@ -1,0 +1,29 @@
+"""Small named values that must outlive the process."""
+
+from typing import Any
+
+import sqlalchemy as sql
+
+from shared.database import Database, tables
+
+notes = sql.Table("notes", tables, sql.Column("name", sql.Text, primary_key=True), sql.Column("value", sql.JSON))
+
+_READ = sql.select(notes.c.value).where(notes.c.name == sql.bindparam("name"))
+
+
+class Notes:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        database.create(notes)
+
+    def get(self, name: str, default: Any = None) -> Any:
+        found = self._database.rows(_READ, name=name)
+        return found[0].value if found else default
+
+    def set(self, name: str, value: Any) -> None:
+        with self._database.write() as connection:
+            if not connection.execute(notes.update().where(notes.c.name == name), {"value": value}).rowcount:
+                connection.execute(notes.insert(), {"name": name, "value": value})
+
+    def remove(self, name: str) -> None:
+        self._database.execute(notes.delete().where(notes.c.name == name))

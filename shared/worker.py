@@ -1,0 +1,54 @@
+"""A background thread that repeats one step, and waits out whatever goes wrong."""
+
+import logging
+import threading
+from collections.abc import Callable
+
+from shared.errors import DeltasyncError
+from shared.retry import pause_after
+
+log = logging.getLogger(__name__)
+
+
+class Worker:
+    """`step` says whether there is more to do. If not, the worker rests until it is woken or `idle` seconds pass."""
+
+    def __init__(self, name: str, step: Callable[[], bool], stopping: threading.Event, idle: float | None) -> None:
+        self.name = name
+        self.problem: str | None = None
+        # Held during each step, so whoever takes it has the worker paused.
+        self.lock = threading.RLock()
+        self._step, self._stopping, self._idle = step, stopping, idle
+        self._woken = threading.Event()
+        self._thread = threading.Thread(target=self._run, name=name, daemon=True)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def wake(self) -> None:
+        self._woken.set()
+
+    def join(self, seconds: float) -> None:
+        if self._thread.is_alive():
+            self.wake()
+            self._thread.join(seconds)
+
+    def _run(self) -> None:
+        failures = 0
+        while not self._stopping.is_set():
+            self._woken.clear()
+            try:
+                with self.lock:
+                    more = self._step()
+            except Exception as error:
+                failures += 1
+                if str(error) != self.problem and not self._stopping.is_set():
+                    log.error("%s: %s", self.name, error, exc_info=not isinstance(error, DeltasyncError | OSError))
+                self.problem = str(error) or type(error).__name__
+                self._stopping.wait(pause_after(failures))
+                continue
+            if self.problem:
+                log.info("%s works again", self.name)
+            self.problem, failures = None, 0
+            if not more:
+                self._woken.wait(self._idle)

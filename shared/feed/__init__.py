@@ -1,0 +1,1 @@
+"""A log as pages of RDF Patch. `docs/protocol.md` describes them."""

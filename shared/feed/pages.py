@@ -1,0 +1,156 @@
+"""Writing and reading one page. No I/O."""
+
+import hashlib
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import chain as concatenate
+
+from msgspec.structs import replace
+
+from shared.changes import UPDATE_MARK, Commit, Position, Run, chain, count_changes
+from shared.errors import Diverged, Outage
+from shared.feed.view import View
+from shared.journal.blocks import RUN_PREFIX, format_run, parse_run, split_runs
+from shared.journal.journal import WHOLE_VIEW, Journal, in_blocks
+from shared.limits import QUAD_BYTES
+from shared.terms import IRI_PATTERN, LANGUAGE_PATTERN, STRING_PATTERN
+
+MEDIA_TYPE = "application/rdf-patch"
+PAGE_CHANGES = 20_000
+
+_POSITION = r"<urn:deltasync:([0-9a-f]{32}):([0-9]{1,18}):([0-9a-f]{64})>"
+_HEADER = re.compile(rf'H id {_POSITION} \.\nH prev {_POSITION} \.\nH view "(\w+)" \.\nH full "([01])" \.\nTX \.\n')
+_HEADER_CHARACTERS = 400
+_END = "TC .\n# sha256 "
+_QUAD = (
+    rf"{IRI_PATTERN} {IRI_PATTERN} "
+    rf"(?:{IRI_PATTERN}|{STRING_PATTERN}(?:@{LANGUAGE_PATTERN}|\^\^{IRI_PATTERN})?+) {IRI_PATTERN} \."
+)
+# Rows go into SPARQL as they are, so nothing else may pass for one.
+_RUNS = re.compile(rf"(?:{RUN_PREFIX}[-\w ]++\n(?:A {_QUAD}\n|D {_QUAD}(?:\n|{UPDATE_MARK}A {_QUAD}\n))*+)++")
+
+
+@dataclass(frozen=True)
+class Header:
+    """A page holds what its view sees after `start` up to `end`. It is full if the log went on past `end`."""
+
+    start: Position
+    end: Position
+    view: str
+    full: bool
+
+
+def plan(journal: Journal, start: Position, view: View) -> Header:
+    """Pages end with the commit that holds a multiple of `PAGE_CHANGES`, so all readers soon ask for the same ones."""
+    head = journal.head()
+    boundary = (start.sequence // PAGE_CHANGES + 1) * PAGE_CHANGES
+    commit = journal.commit_at(boundary) if boundary <= head.sequence else None
+    return Header(start, Position(journal.id, commit.last, commit.hash) if commit else head, view.id, bool(commit))
+
+
+def write(journal: Journal, header: Header, view: View) -> Iterator[bytes]:
+    digest = hashlib.sha256()
+    for text in _texts(journal, header, view):
+        digest.update(data := text.encode())
+        yield data
+    yield f"{_END}{digest.hexdigest()}\n".encode()
+
+
+def _texts(journal: Journal, header: Header, view: View) -> Iterator[str]:
+    start, end = header.start, header.end
+    yield (
+        f"H id <urn:deltasync:{end.log}:{end.sequence}:{end.hash}> .\n"
+        f"H prev <urn:deltasync:{start.log}:{start.sequence}:{start.hash}> .\n"
+        f'H view "{header.view}" .\nH full "{int(header.full)}" .\nTX .\n'
+    )
+    reached = start.sequence
+    for runs, _ in in_blocks(view.visible(journal.runs(start.sequence, end.sequence))):
+        yield "".join([_short(run) if _is_whole(run) else format_run(_checkable(run, start)) for run in runs])
+        reached = runs[-1].end
+    if reached < end.sequence:
+        commit = journal.commit_at(end.sequence)
+        assert commit
+        yield format_run(Run(replace(commit, salt=None), end.sequence + 1, end.sequence, ""))
+
+
+def _is_whole(run: Run) -> bool:
+    return run.commit.salt is not None and run.start == run.commit.first and run.end == run.commit.last
+
+
+def _short(run: Run) -> str:
+    """The reader works out the numbers and the hash, which would take more room than the rows of a small commit."""
+    return f"{RUN_PREFIX}{run.commit.time} {run.commit.origin} {run.commit.salt}\n{run.text}"
+
+
+def _checkable(run: Run, start: Position) -> Run:
+    """A commit that began before the page cannot be checked against the chain, and says so by having no salt."""
+    return run if run.commit.first > start.sequence else replace(run, commit=replace(run.commit, salt=None))
+
+
+def read(chunks: Iterable[str]) -> tuple[Header, Iterator[Run]]:
+    """The runs are only to be trusted once the iterator has ended without an error."""
+    chunks, text = iter(chunks), ""
+    while len(text) < _HEADER_CHARACTERS and (chunk := next(chunks, None)) is not None:
+        text += chunk
+    if not (match := _HEADER.match(text)):
+        raise Outage(f"the answer is no page of a deltasync feed; it starts with {text[:60]!r}")
+    end, start = Position(match[1], int(match[2]), match[3]), Position(match[4], int(match[5]), match[6])
+    header = Header(start, end, match[7], match[8] == "1")
+    return header, _checked(header, _run_texts(match[0], concatenate([text[match.end() :]], chunks)))
+
+
+def _run_texts(heading: str, chunks: Iterable[str]) -> Iterator[tuple[list[str], str]]:
+    digest = hashlib.sha256(heading.encode())
+
+    def runs_of(text: str) -> list[tuple[list[str], str]]:
+        if not _RUNS.fullmatch(text):
+            raise Outage("the page holds a row that is no plain RDF Patch")
+        digest.update(text.encode())
+        return split_runs(text)
+
+    held = ""
+    for chunk in chunks:
+        held += chunk
+        if cut := held.rfind("\n" + RUN_PREFIX) + 1:
+            yield from runs_of(held[:cut])
+            held = held[cut:]
+        if len(held) > 3 * QUAD_BYTES:
+            raise Outage("the page holds a run past the size limit")
+    rest, found, stated = held.rpartition(_END)
+    if rest:
+        yield from runs_of(rest)
+    if not found or stated != digest.hexdigest() + "\n":
+        raise Outage("the page was cut short or damaged on its way")
+
+
+def _checked(header: Header, texts: Iterable[tuple[list[str], str]]) -> Iterator[Run]:
+    reached, chained = header.start.sequence, header.start.hash
+    digest = hashlib.sha256()
+    for fields, text in texts:
+        try:
+            if len(fields) == 3:
+                time, origin, salt = int(fields[0]), fields[1], fields[2]
+                first, last = reached + 1, reached + count_changes(text)
+                chained = chain(chained, first, last, time, origin, hashlib.sha256((salt + text).encode()).hexdigest())
+                run = Run(Commit(first, last, time, origin, salt, chained), first, last, text)
+            else:
+                run = parse_run(fields, text)
+                commit = run.commit
+                if commit.salt:
+                    digest = hashlib.sha256(commit.salt.encode()) if run.start == commit.first else digest
+                    digest.update(text.encode())
+                    if run.end == commit.last:
+                        chained = chain(
+                            chained, commit.first, commit.last, commit.time, commit.origin, digest.hexdigest()
+                        )
+                else:
+                    chained = commit.hash
+        except ValueError:
+            raise Outage(f"the page holds a damaged commit line after change {reached}") from None
+        if run.start <= reached or (run.start > reached + 1 and header.view == WHOLE_VIEW):
+            raise Diverged(f"the feed goes from change {reached} to {run.start}; the producer's journal is damaged")
+        reached = run.end
+        yield run
+    if Position(header.start.log, reached, chained) != header.end:
+        raise Diverged(f"the changes up to {reached} do not match the log's chain; the producer's journal is damaged")

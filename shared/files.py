@@ -1,0 +1,103 @@
+"""Which files a log names, and where they lie in a files folder."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sql
+
+from shared.changes import Change, Run
+from shared.database import in_slices, tables
+from shared.errors import BadInput
+from shared.feed.view import View
+from shared.identity import key_of
+from shared.journal.journal import Journal
+from shared.terms import TYPE
+from shared.vocabulary import FILE
+
+STAGING = ".deltasync"
+NAME_CHARACTERS = 600
+PART_BYTES = 255
+
+typings = sql.Table(
+    "file_typings",
+    tables,
+    sql.Column("log", sql.Text, primary_key=True),
+    sql.Column("name", sql.Text, primary_key=True),
+    sql.Column("key", sql.LargeBinary, primary_key=True),  # of the quad: several may type one file
+    sql.Column("graph", sql.Text, nullable=False),
+    sql.Column("live", sql.Boolean, nullable=False),
+    sql.Column("sequence", sql.BigInteger, nullable=False),
+)
+
+_TYPED = f" {TYPE} {FILE} "
+_SHARE = "<share://"
+
+
+def typing_changes(runs: Iterable[Run]) -> Iterator[tuple[str, Change]]:
+    """The changes that type a `share://` IRI as a file or stop doing so, each after the file's name."""
+    for run in runs:
+        if _TYPED in run.text:
+            for change in run.changes():
+                if change.predicate == TYPE and FILE in (change.old, change.new) and change.subject.startswith(_SHARE):
+                    parts = change.subject[len(_SHARE) : -1].split("/")
+                    # A name past the limit is cut to fit an index, and is still past the limit.
+                    yield "/".join(part for part in parts if part not in ("", "."))[: NAME_CHARACTERS + 1], change
+
+
+def path_in(folder: Path, name: str) -> Path:
+    """Guarantee 7: the file's place, which is inside the folder even after following links."""
+    parts = name.split("/")
+    too_long = len(name) > NAME_CHARACTERS or any(len(part.encode()) > PART_BYTES for part in parts)
+    if not name or ".." in parts or parts[0] == STAGING or too_long:
+        raise BadInput(f"share://{name} is no name of a file inside the files folder")
+    try:
+        inside = (folder / name).resolve().is_relative_to(folder.resolve())
+    except RuntimeError:  # a loop of links
+        inside = False
+    if not inside:
+        raise BadInput(f"share://{name} leads through a link out of the files folder")
+    return folder / name
+
+
+class FileIndex:
+    """Kept in the transactions that add to the journal, so it always matches the journal's head."""
+
+    def __init__(self, journal: Journal) -> None:
+        self._database, self._log = journal.database, journal.id
+        self._database.create(typings)
+        journal.indexers.append(self._index)
+
+    def visible(self, names: Sequence[str], view: View) -> set[str]:
+        return {row.name for row in self._rows(names) if row.live and view.sees(row.graph)}
+
+    def needed(self, names: Sequence[str], applied: int) -> set[str]:
+        """Those that live after change `applied`, or may: the index is ahead of a replica that is catching up."""
+        return {row.name for row in self._rows(names) if row.live or row.sequence > applied}
+
+    def settled(self, names: Sequence[str], applied: int) -> set[str]:
+        """Those that live now, and did so after change `applied`."""
+        return {row.name for row in self._rows(names) if row.live and row.sequence <= applied}
+
+    def names(self, page: int = 5000) -> Iterator[list[str]]:
+        """Every name that the log has ever typed, in batches."""
+        query = sql.select(typings.c.name).distinct().filter_by(log=self._log).order_by(typings.c.name).limit(page)
+        found = self._database.rows(query)
+        while found:
+            yield [row.name for row in found]
+            found = self._database.rows(query.where(typings.c.name > found[-1].name))
+
+    def drop(self) -> None:
+        self._database.execute(typings.delete().filter_by(log=self._log))
+
+    def _rows(self, names: Sequence[str]) -> Iterator[Any]:
+        for some in in_slices(names):
+            yield from self._database.rows(typings.select().where(typings.c.log == self._log, typings.c.name.in_(some)))
+
+    def _index(self, runs: list[Run]) -> None:
+        latest = {}
+        for name, change in typing_changes(runs):
+            key = key_of(f"{change.subject}{_TYPED}{change.graph}")
+            row = {"log": self._log, "name": name, "key": key, "graph": change.graph}
+            latest[key] = row | {"live": change.new == FILE, "sequence": change.sequence}
+        self._database.upsert(typings, list(latest.values()))

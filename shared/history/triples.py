@@ -1,0 +1,76 @@
+"""The triples that describe changes and commits."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from shared.changes import Change, Commit, iso_time
+from shared.terms import TYPE, XSD, Term, quote, value_of
+from shared.vocabulary import DE, HISTORY_GRAPH, NIL
+
+# Values that every store gives back as they were written.
+_STABLE = re.compile(
+    r'".*"(?:@[a-z]{2,3}(?:-[a-z]{2})?)?'
+    rf'|"(?:0|-?[1-9][0-9]{{0,14}})"\^\^<{XSD}integer>'
+    rf'|"[12][0-9]{{3}}-[01][0-9]-[0-3][0-9]"\^\^<{XSD}date>'
+    rf'|"[12][0-9]{{3}}-[01][0-9]-[0-3][0-9]T(?:[01][0-9]|2[0-3]):[0-5][0-9]:[0-5][0-9](?:\.[0-9]{{2}}[1-9])?Z"'
+    rf"\^\^<{XSD}dateTime>"
+).fullmatch
+# Loaders turn a text that is no number into 0 without a word, so such a value is shown as a string.
+_NO_NUMBER = re.compile(
+    rf'"(?![+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?").*"\^\^<{XSD}(?:\w*[iI]nt\w*|long|short|byte|decimal)>'
+).fullmatch
+
+
+@dataclass(frozen=True)
+class History:
+    """One log's history. The first log in a store has the plain graph and IRIs; any other has its id in them."""
+
+    log: str
+    first: bool = True
+
+    @property
+    def graph(self) -> Term:
+        return f"<{HISTORY_GRAPH}>" if self.first else f"<{HISTORY_GRAPH}/{self.log}>"
+
+    @property
+    def suffix(self) -> str:
+        return "" if self.first else f"-{self.log}"
+
+    def change(self, change: Change, time: int, *, as_text: bool = False) -> str:
+        """A Turtle statement. `as_text` gives literals as plain strings, for a store that refused them."""
+        sequence, graph, subject, predicate, old, new = change
+        return (
+            f"<{DE}change{sequence}{self.suffix}> a <{DE}History>;<{DE}sequence> {sequence};"
+            f'<{DE}timeStamp> "{iso_time(time)}"^^<{XSD}dateTime>;<{DE}graph> {graph};'
+            f"<{DE}aboutURI> {subject};<{DE}aboutProp> {predicate};"
+            f"{_value('old', old, as_text)};{_value('new', new, as_text)} .\n"
+        )
+
+    def commit(self, commit: Commit) -> str:
+        """One triple with all that a rebuild needs: log, range, time, origin, salt and hash."""
+        record = f"{self.log} {commit.first} {commit.last} {commit.time} {commit.origin} {commit.salt or '-'}"
+        return f'<{DE}change{commit.first}{self.suffix}/commit> <{DE}commit> "{record} {commit.hash}" .\n'
+
+    def triples(self, change: Change, time: int) -> Iterator[tuple[Term, Term, Term]]:
+        """The change's triples one by one, with its values exact."""
+        subject = f"<{DE}change{change.sequence}{self.suffix}>"
+        yield subject, TYPE, f"<{DE}History>"
+        yield subject, f"<{DE}sequence>", f'"{change.sequence}"^^<{XSD}integer>'
+        yield subject, f"<{DE}timeStamp>", f'"{iso_time(time)}"^^<{XSD}dateTime>'
+        yield subject, f"<{DE}graph>", change.graph
+        yield subject, f"<{DE}aboutURI>", change.subject
+        yield subject, f"<{DE}aboutProp>", change.predicate
+        for side, value in ("old", change.old), ("new", change.new):
+            yield subject, f"<{DE}{side}Value>", value or NIL
+            if value == NIL:
+                yield subject, f"<{DE}{side}Text>", quote(value)
+
+
+def _value(side: str, value: Term | None, as_text: bool) -> str:
+    if value is None:
+        return f"<{DE}{side}Value> {NIL}"
+    if (value[0] == "<" and value != NIL) or (not as_text and _STABLE(value)):
+        return f"<{DE}{side}Value> {value}"
+    shown = quote(value_of(value)) if value != NIL and (as_text or _NO_NUMBER(value)) else value
+    return f"<{DE}{side}Value> {shown};<{DE}{side}Text> {quote(value)}"

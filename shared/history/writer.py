@@ -1,0 +1,112 @@
+"""Writes the history graph right behind a journal."""
+
+import threading
+from collections.abc import Iterator
+
+from shared.aside import Item, SetAside
+from shared.changes import Position, Run
+from shared.errors import Diverged, Refused
+from shared.history.claim import claim, holds_anything, release
+from shared.history.triples import History
+from shared.journal.journal import Journal, in_blocks
+from shared.notes import Notes
+from shared.stores.mark import Mark
+from shared.stores.protocol import Batch
+from shared.stores.writer import StoreWriter
+
+WINDOW_CHARACTERS = 4 << 20
+SLICE_CHARACTERS = 256 << 10
+
+
+class HistoryWriter:
+    """Goes by the position in the store, so it resumes after any outage, and refills a store that was wiped."""
+
+    def __init__(
+        self, journal: Journal, writer: StoreWriter, notes: Notes, aside: SetAside, keeper: str, role: str
+    ) -> None:
+        self.journal, self.writer = journal, writer
+        self.mark = Mark(writer, journal.id, keeper, "historyPosition")
+        self.lock = threading.RLock()
+        self._notes, self._aside, self._role = notes, aside, role
+        self._note, self._kind = f"history/{journal.id}", "history" if journal.id == keeper else "followed history"
+        self._history: History | None = None
+        aside.retriers[self._kind] = self._retry
+
+    @property
+    def sequence(self) -> int:
+        return int(self._notes.get(self._note, 0))
+
+    @property
+    def history(self) -> History:
+        self._history = self._history or claim(self.writer.store, self.journal.id, self._role)
+        return self._history
+
+    def step(self, until: int) -> bool:
+        """Write one window of the changes up to `until`, if there is one."""
+        with self.lock:
+            runs, _ = next(in_blocks(self.journal.runs(self._start(), until), WINDOW_CHARACTERS), ([], 0))
+            if not runs:
+                return False
+            if refused := self.writer.write(self._batches(runs)):
+                self._write_as_text(runs, refused)
+            self.mark.move(Position(self.journal.id, runs[-1].end, runs[-1].commit.hash))
+            self._notes.set(self._note, runs[-1].end)
+            return True
+
+    def erase(self) -> None:
+        with self.lock:
+            self.mark.remove()
+            release(self.writer.store, self.history)
+            self._aside.remove(self._kind)
+            self._notes.remove(self._note)
+            self._history = None
+
+    def _start(self) -> int:
+        marked = self.mark.read()
+        if marked is None:
+            self._history = None  # a wiped store has lost the claim too
+            marked = Position(self.history.log)
+            self.mark.move(marked)
+        elif not self.journal.holds(marked):
+            if self._role == "follower" and marked.sequence > self.journal.head().sequence:
+                return marked.sequence  # our copy of the log has yet to catch up
+            raise Diverged(
+                f"the store holds history up to change {marked.sequence} that this journal does not have, so none is "
+                "written. The data folder is older than the store: restore a later backup, or rebuild the journal"
+            )
+        elif (
+            marked.sequence and self.journal.view == "all" and not holds_anything(self.writer.store, self.history.graph)
+        ):
+            marked = Position(self.journal.id)
+            self.mark.move(marked)
+        if marked.sequence != self.sequence:
+            self._notes.set(self._note, marked.sequence)
+        return marked.sequence
+
+    def _batches(self, runs: list[Run]) -> Iterator[Batch]:
+        """Lazily, so that the store loads one slice while the next is made."""
+        history = self.history
+        for some, _ in in_blocks(runs, SLICE_CHARACTERS):
+            statements = [history.change(change, run.commit.time) for run in some for change in run.changes()]
+            statements += map(history.commit, {run.commit.first: run.commit for run in some}.values())
+            yield from self.writer.store.statements(history.graph, statements)
+
+    def _write_as_text(self, runs: list[Run], refused: dict[str, str]) -> None:
+        history = self.history
+        again = {
+            history.change(change, run.commit.time, as_text=True): change.sequence
+            for run in runs
+            for change in run.changes()
+            if history.change(change, run.commit.time) in refused
+        }
+        if len(again) < len(refused):
+            raise Refused(f"the store refused a commit's record: {next(iter(refused.values()))}")
+        for statement, reason in self.writer.write(self.writer.store.statements(history.graph, list(again))).items():
+            sequence = again[statement]
+            self._aside.add(Item(self._kind, str(sequence), f"the history of change {sequence}", reason, sequence))
+
+    def _retry(self, item: Item) -> None:
+        for run in self.journal.runs(int(item.key) - 1, int(item.key)):
+            statements = [self.history.change(change, run.commit.time, as_text=True) for change in run.changes()]
+            for reason in self.writer.write(self.writer.store.statements(self.history.graph, statements)).values():
+                raise Refused(reason)

@@ -1,0 +1,1 @@
+"""Readers that turn bodies and files into change sets, in bounded memory."""

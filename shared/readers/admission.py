@@ -1,0 +1,49 @@
+"""What happens to each quad that a reader finds."""
+
+from collections import Counter
+from collections.abc import Callable
+from urllib.parse import quote
+
+import msgspec
+
+from shared.errors import TooLarge
+from shared.limits import MB, QUAD_BYTES
+from shared.spool import Spool
+from shared.terms import Quad, Term
+from shared.vocabulary import BLANK_NODES
+
+
+class Admission:
+    """For one body. `reason(subject, predicate, graph)` names the rule that drops a quad, if any does."""
+
+    def __init__(
+        self, log: str, default_graph: Term, reason: Callable[[Term, Term, Term], str | None] = lambda *_: None
+    ) -> None:
+        self.default_graph = default_graph
+        self.dropped: Counter[str] = Counter()
+        self.illegal = Spool()  # JSON pairs: the quad as it came, and what is wrong with it
+        self._log, self._reason = log, reason
+
+    def admits(self, subject: Term, predicate: Term, graph: Term) -> bool:
+        if reason := self._reason(subject, predicate, graph):
+            self.dropped[reason] += 1
+        return not reason
+
+    def quad(self, subject: Term, predicate: Term, value: Term, graph: Term | None) -> Quad | None:
+        """The quad of these legal terms, unless a rule drops it."""
+        graph = graph or self.default_graph
+        return join(subject, predicate, value, graph) if self.admits(subject, predicate, graph) else None
+
+    def refuse(self, quad: str, reason: str) -> None:
+        self.illegal.append(msgspec.json.encode([quad, reason]).decode())
+
+    def blank(self, label: str, scope: str | None = None) -> Term:
+        """A label means one node throughout the log, or else throughout `scope`."""
+        return f"<{BLANK_NODES}{scope or self._log}/{quote(label, safe='')}>"
+
+
+def join(subject: Term, predicate: Term, value: Term, graph: Term) -> Quad:
+    quad = f"{subject} {predicate} {value} {graph}"
+    if len(quad) > QUAD_BYTES:
+        raise TooLarge(f"a quad about {subject[:200]} is past the limit of {QUAD_BYTES // MB} MB")
+    return quad

@@ -1,0 +1,66 @@
+"""Turtle, TriG, RDF/XML and JSON-LD, through Oxigraph's parsers."""
+
+import re
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing
+from typing import IO, Any
+
+import pyoxigraph
+from pyoxigraph import BlankNode, DefaultGraph, RdfFormat
+
+from shared.errors import BadInput, TooLarge
+from shared.readers.admission import Admission
+from shared.terms import Quad, Term, from_oxigraph
+
+_MADE_UP = re.compile("[0-9a-f]{20,32}")  # how the parser names a node that has no label
+
+
+class _ByLine:
+    """Gives a parser one line at a time, for errors that come without a line."""
+
+    def __init__(self, stream: IO[bytes]) -> None:
+        self._stream, self._ended, self.line = stream, True, 0
+
+    def read(self, size: int) -> bytes:
+        data = self._stream.readline(size)
+        self.line += self._ended and bool(data)
+        self._ended = data.endswith(b"\n")
+        return data
+
+
+def read_document(
+    stream: IO[bytes], syntax: RdfFormat, admission: Admission, scope: str, base: str | None
+) -> Iterator[Quad]:
+    lines: Any = _ByLine(stream)
+    # Numbering unlabelled nodes in their order makes pushing a file twice give the same IRIs. There may be millions.
+    with closing(sqlite3.connect("")) as numbers:
+        numbers.execute("CREATE TABLE nodes (label TEXT UNIQUE)")
+
+        def term(found: Any) -> Term:
+            if isinstance(found, BlankNode):
+                if not _MADE_UP.fullmatch(label := found.value):
+                    return admission.blank(label, scope)
+                numbers.execute("INSERT OR IGNORE INTO nodes VALUES (?)", [label])
+                (number,) = numbers.execute("SELECT rowid FROM nodes WHERE label = ?", [label]).fetchone()
+                return admission.blank(str(number), f"{scope}/unlabelled")
+            if isinstance(found, pyoxigraph.Triple) or getattr(found, "direction", None):
+                raise BadInput(f"line {lines.line}: RDF 1.2 triple terms and text directions are not supported")
+            return from_oxigraph(found)
+
+        try:
+            for each in pyoxigraph.parse(lines, syntax, base_iri=base):
+                graph = None if isinstance(each.graph_name, DefaultGraph) else term(each.graph_name)
+                if quad := admission.quad(term(each.subject), str(each.predicate), term(each.object), graph):
+                    yield quad
+        except SyntaxError as error:
+            raise BadInput(f"line {error.lineno or lines.line}: {_explained(error.msg)}") from None
+        except MemoryError:
+            raise TooLarge(f"line {lines.line}: a single value is too large for this syntax; use N-Quads") from None
+
+
+def _explained(message: str) -> str:
+    message = re.sub(r"^Parser error (at|between) line .*?: ", "", message)[:500]
+    if "No scheme found" in message:
+        return f"{message}; give --base for relative IRIs"
+    return f"{message}; put the context into the file" if "remote context" in message else message

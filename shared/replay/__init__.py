@@ -1,0 +1,1 @@
+"""Applying a log to a store."""

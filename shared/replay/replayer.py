@@ -1,0 +1,151 @@
+"""Keeps a store equal to one-by-one replay of a journal."""
+
+import logging
+import threading
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+
+from shared.aside import Item, SetAside
+from shared.changes import Position, Row, Run
+from shared.errors import Diverged, Outage, Refused
+from shared.identity import identity, key_of
+from shared.journal.journal import Journal, in_blocks
+from shared.notes import Notes
+from shared.replay.likeness import likeness
+from shared.replay.netting import Phase, net
+from shared.stores.mark import Mark
+from shared.stores.protocol import objects
+from shared.stores.writer import StoreWriter
+from shared.terms import Quad, split_quad
+
+log = logging.getLogger(__name__)
+
+WINDOW_CHARACTERS = 12 << 20
+
+
+class Replayer:
+    """Guarantee 4. Replaying a window twice does no harm, so the position is written after the data.
+
+    The journal's database notes the position too, with the rest of the bookkeeping. The lower of the two counts.
+    """
+
+    def __init__(
+        self, journal: Journal, writer: StoreWriter, notes: Notes, aside: SetAside, keeper: str, kind: str = "quad"
+    ) -> None:
+        self.journal, self.writer = journal, writer
+        self.mark = Mark(writer, journal.id, keeper, "replicaPosition")
+        # Held while the store or the position changes, so whoever takes it sees the store exactly at `sequence`.
+        self.lock = threading.RLock()
+        self._notes, self._aside, self._kind = notes, aside, kind
+        self._note = f"applied/{journal.id}"
+        aside.retriers[kind] = self._retry
+
+    @property
+    def sequence(self) -> int:
+        return int(self._notes.get(self._note, 0))
+
+    def step(self) -> bool:
+        """Apply one window, if there is one."""
+        with self.lock:
+            if not (runs := self.window(self._start())):
+                return False
+            self.apply(runs)
+            self.mark.move(Position(self.journal.id, runs[-1].end, runs[-1].commit.hash))
+            self._notes.set(self._note, runs[-1].end)
+            self.applied(runs)
+            return True
+
+    def window(self, after: int) -> list[Run]:
+        return next(in_blocks(self.journal.runs(after, self.journal.head().sequence), WINDOW_CHARACTERS), ([], 0))[0]
+
+    def apply(self, runs: list[Run]) -> None:
+        rows = self.rows_for_store([row for run in runs for row in run.rows()])
+        refused = self.write(net(rows))
+        self._supersede(rows)
+        self._set_aside(refused, runs)
+
+    def rows_for_store(self, rows: list[Row]) -> list[Row]:
+        return rows
+
+    def in_store(self, quad: Quad) -> Quad:
+        """The quad that stands in the store for one of the log."""
+        return quad
+
+    def applied(self, runs: list[Run]) -> None:
+        """Called once the position after these runs is saved."""
+
+    def write(self, phases: Iterable[Phase]) -> dict[Quad, tuple[Row, str]]:
+        """Returns, by identity, each row that the store refused and that no later one replaced, with the reason."""
+        refused: dict[Quad, tuple[Row, str]] = {}
+        for phase in phases:
+            for code, quads, send in (
+                ("D ", phase.deletes, self.writer.delete),
+                ("A ", phase.inserts, self.writer.insert),
+            ):
+                for quad in quads if refused else ():
+                    refused.pop(identity(quad), None)
+                for quad, reason in send(quads).items():
+                    if code == "A " or self._may_hold(quad):
+                        refused[identity(quad)] = (code + quad, reason)
+        return refused
+
+    def forget(self) -> None:
+        """Drop the bookkeeping of a log that is no longer followed."""
+        self._aside.remove(self._kind)
+        self._notes.remove(self._note)
+
+    def _start(self) -> int:
+        noted, marked = self.sequence, self.mark.read()
+        if marked is None or marked.sequence < noted:
+            if marked and not self.journal.holds(marked):
+                raise Diverged(
+                    f"the store holds another version of this log, at change {marked.sequence}. "
+                    "Restore the store that belongs to this data folder, or empty it"
+                )
+            if noted:
+                log.warning(
+                    "the store was wiped or restored: replaying after change %d", marked.sequence if marked else 0
+                )
+            noted = marked.sequence if marked else 0
+            self._notes.set(self._note, noted)
+            if marked is None:
+                self.mark.move(Position(self.journal.id))
+        return noted
+
+    def _may_hold(self, quad: Quad) -> bool:
+        """A store that cannot parse a value refuses its delete as well, though it has nothing to remove."""
+        subject, predicate, value, graph = split_quad(quad)
+        with suppress(Refused):
+            return likeness(value) in map(likeness, objects(self.writer.store, subject, predicate, graph))
+        return True
+
+    def _key(self, quad: Quad) -> str:
+        return key_of(quad).hex()
+
+    def _supersede(self, rows: Sequence[Row]) -> None:
+        if waiting := self._aside.keys(self._kind):
+            self._aside.remove(self._kind, waiting.intersection(self._key(row[2:]) for row in rows))
+
+    def _set_aside(self, refused: dict[Quad, tuple[Row, str]], runs: list[Run]) -> None:
+        if not refused:
+            return
+        sequences = {
+            identity(self.in_store(f"{change.subject} {change.predicate} {value} {change.graph}")): change.sequence
+            for run in runs
+            for change in run.changes()
+            for value in (change.old, change.new)
+            if value
+        }
+        self._aside.add(
+            *(
+                Item(self._kind, self._key(same), row, reason, sequences[same], row.encode())
+                for same, (row, reason) in refused.items()
+            )
+        )
+
+    def _retry(self, item: Item) -> None:
+        with self.lock:
+            if self._aside.get(item.id).time != item.time:
+                raise Outage("a later change to this quad has just been set aside; retry that one")
+            for _, reason in self.write(net([item.payload.decode()])).values():
+                raise Refused(reason)

@@ -1,0 +1,123 @@
+"""A service's data folder: its format, its lock, and what commands need to find the service."""
+
+import fcntl
+import json
+import os
+import secrets
+import time
+from pathlib import Path
+from typing import Any
+
+from shared.errors import DeltasyncError, Diverged
+
+FORMAT = 1
+LOCK_SECONDS = 3.0  # a service that was just killed may hold it a moment longer
+
+
+class Busy(DeltasyncError):
+    """Another process has the folder."""
+
+
+class DataFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path.expanduser().absolute()
+        self._lock: int | None = None
+
+    @property
+    def role(self) -> str | None:
+        """What kind of service the folder belongs to, if it is one yet."""
+        about = self.read("format.json")
+        if about and about["format"] > FORMAT:
+            raise DeltasyncError(
+                f"{self.path} has format {about['format']}, and this deltasync reads up to {FORMAT}: upgrade deltasync"
+            )
+        return about["role"] if about else None
+
+    def take(self, role: str, seconds: float = LOCK_SECONDS) -> None:
+        """Become the one process that writes here, until it ends or calls `release`."""
+        if self.role not in (None, role):
+            raise DeltasyncError(f"{self.path} is the data folder of a {self.role}; give this {role} its own")
+        self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        lock, deadline = os.open(self.path / "lock", os.O_CREAT | os.O_RDWR, 0o600), time.monotonic() + seconds
+        while not _locked(lock):
+            if time.monotonic() >= deadline:
+                os.close(lock)
+                raise Busy(f"another deltasync process is using {self.path}")
+            time.sleep(0.05)
+        self._lock = lock
+        (self.path / "service.json").unlink(missing_ok=True)
+        if self.role is None:
+            self.write("format.json", {"format": FORMAT, "role": role})
+
+    def release(self) -> None:
+        if self._lock is not None:
+            (self.path / "service.json").unlink(missing_ok=True)
+            os.close(self._lock)
+            self._lock = None
+
+    def service_url(self) -> str | None:
+        """The address of the service that is running here. One that was killed has left its address, but no lock."""
+        if not (found := self.read("service.json")):
+            return None
+        with open(self.path / "lock") as lock:
+            return None if _locked(lock.fileno()) else str(found["url"])
+
+    def bind(self, log: str) -> None:
+        """Tie the folder to its log, so that a journal that went missing is not quietly begun anew."""
+        about = self.read("format.json")
+        if "log" not in about:
+            self.write("format.json", {**about, "log": log})
+        elif about["log"] != log:
+            raise Diverged(
+                f"{self.path} belongs to log {about['log']}, which its database does not hold. "
+                "Give the --database that it was made with, restore its journal, or use a new folder"
+            )
+
+    def token(self, name: str, given: str | None) -> str:
+        """The given token, or else the one made at first start. Either way it is on file for commands."""
+        path = self.path / "tokens" / name
+        kept = path.read_text().strip() if path.exists() else None
+        token = given or kept or secrets.token_urlsafe(32)
+        if token != kept:
+            self.write_bytes(f"tokens/{name}", f"{token}\n".encode())
+        return token
+
+    def read(self, name: str) -> Any:
+        try:
+            return json.loads((self.path / name).read_bytes())
+        except FileNotFoundError:
+            return None
+        except ValueError as error:
+            raise DeltasyncError(f"{self.path / name} is damaged: {error}") from None
+
+    def write(self, name: str, value: Any) -> None:
+        self.write_bytes(name, json.dumps(value, indent=2, default=_absolute).encode())
+
+    def write_bytes(self, name: str, content: bytes) -> None:
+        """Whole or not at all, and for the owner alone. Unchanged content is left, so a full disk stops no start."""
+        path = self.path / name
+        if path.exists() and path.read_bytes() == content:
+            return
+        path.parent.mkdir(mode=0o700, exist_ok=True)
+        draft = path.with_name(path.name + ".new")
+        with open(draft, "wb", opener=private) as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+
+
+def private(path: str | Path, flags: int) -> int:
+    return os.open(path, flags, 0o600)
+
+
+def _absolute(path: Path) -> str:
+    return str(path.absolute())
+
+
+def _locked(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

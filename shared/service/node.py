@@ -1,0 +1,188 @@
+"""The parts that every service has, and their life from start to stop."""
+
+import dataclasses
+import logging
+import threading
+import time
+from collections.abc import Callable
+from datetime import UTC, datetime
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any, ClassVar
+
+import flask
+from apscheduler.schedulers.background import BackgroundScheduler
+
+from shared.aside import SetAside
+from shared.database import Database
+from shared.errors import DeltasyncError
+from shared.feed.routes import feed_routes
+from shared.feed.view import View
+from shared.history.writer import HistoryWriter
+from shared.http import public_url
+from shared.jobs import Handler, Jobs
+from shared.journal.journal import Journal
+from shared.notes import Notes
+from shared.replay.replayer import Replayer
+from shared.service.folder import DataFolder, private
+from shared.service.keeper import Keeper
+from shared.service.routes import node_routes
+from shared.service.settings import NodeSettings
+from shared.service.tokens import Grant, Tokens
+from shared.service.web import create_app
+from shared.settings import listed
+from shared.stores.connect import connect
+from shared.stores.embedded import EmbeddedStore
+from shared.stores.endpoint import Endpoint
+from shared.stores.writer import StoreWriter
+from shared.worker import Worker
+
+log = logging.getLogger(__name__)
+
+IDLE_SECONDS = 2.0  # how often an idle service looks whether its store still holds its position
+STOP_SECONDS = 5.0
+
+
+class Node:
+    """Making one opens the data folder, which the caller must have taken. Nothing runs before `start`.
+
+    A feature is a function that takes the node, and adds routes, background work and a part of the status to it.
+    """
+
+    role: ClassVar[str]
+
+    def __init__(self, settings: NodeSettings, history_role: str = "own") -> None:
+        self.settings, self.history_role = settings, history_role
+        self.folder = DataFolder(settings.data)
+        self.stopping = threading.Event()
+        self.database = Database(settings.database or self._database_file())
+        self.journal = Journal.own(self.database)
+        self.folder.bind(self.journal.id)
+        self.notes = Notes(self.database)
+        self.aside = SetAside(self.database)
+        self.jobs = Jobs(self.database, self.aside)
+
+        self.tokens = Tokens()
+        self.read_token = self.folder.token("read", settings.token)
+        self.tokens.add(
+            self.read_token, Grant("read", frozenset({"read"}), View(listed(settings.token_graphs) or None))
+        )
+        self.tokens.add(self.folder.token("admin", settings.admin_token), Grant("admin", frozenset({"admin"})))
+
+        self.routes: list[flask.Blueprint] = [node_routes(self), feed_routes(self.journal)]
+        self.reporters: list[Callable[[], dict[str, Any]]] = []
+        self.closers: list[Callable[[], None]] = [self.journal.release_waiters, self.jobs.interrupt]
+        self.workers: list[Worker] = []
+        self._scheduler = BackgroundScheduler(timezone=UTC, job_defaults={"coalesce": True, "misfire_grace_time": None})
+        self._opening = threading.Lock()
+        self._embedded: EmbeddedStore | None = None
+
+        self.store = self._writer(settings.store, settings.store_dialect)
+        same = settings.history_store in (None, settings.store)
+        self.history_store = self.store if same else self._writer(settings.history_store, "auto")
+        # A remote store is not ours to fill with this log's data: it is where a producer's data comes from.
+        parts = (self.notes, self.aside, self.journal.id)
+        replayer = None if settings.store else Replayer(self.journal, self.store, *parts, kind="own quad")
+        history = HistoryWriter(self.journal, self.history_store, *parts, self.history_role)
+        self.keeper = Keeper(self, "", replayer, history)
+
+    @cached_property
+    def app(self) -> flask.Flask:
+        return create_app(self.tokens, self.routes)
+
+    @property
+    def embedded(self) -> EmbeddedStore:
+        with self._opening:
+            if self._embedded is None:
+                (self.folder.path / "store").mkdir(mode=0o700, exist_ok=True)
+                self._embedded = EmbeddedStore(self.folder.path / "store")
+            return self._embedded
+
+    def data_journal(self) -> Journal | None:
+        """The log whose data this service is about. A consumer has none before its first poll."""
+        return self.journal
+
+    def endpoint(self, url: str) -> Endpoint:
+        return Endpoint(url, self.settings.store_user, self.settings.store_password, sudo=self.settings.sudo)
+
+    def work(self, name: str, step: Callable[[], bool], idle: float | None = IDLE_SECONDS) -> Worker:
+        """Repeat `step` in a thread of its own. While it fails, status lists the reason under `problems`."""
+        self.workers.append(worker := Worker(name, step, self.stopping, idle))
+        return worker
+
+    def every(self, seconds: float, name: str, action: Callable[[], object], *, first: float = 0) -> Worker:
+        """Run `action` after `first` seconds, then on a schedule. Waking the worker runs it now."""
+        due = time.monotonic() + first
+        started = threading.Event()
+
+        def step() -> bool:
+            if started.is_set() or time.monotonic() >= due:
+                action()
+            started.set()
+            return False
+
+        worker = self.work(name, step, idle=None)
+        self.schedule(seconds, worker.wake, first=first or seconds)
+        return worker
+
+    def schedule(self, seconds: float, action: Callable[[], None], *, first: float) -> None:
+        start = datetime.fromtimestamp(time.time() + first, UTC)
+        self._scheduler.add_job(action, "interval", seconds=seconds, next_run_time=start)
+
+    def run_jobs(self, kind: str, handler: Handler, threads: int = 1) -> None:
+        for _ in range(threads):
+            self.jobs.listeners.append(self.work(f"{kind} jobs", partial(self.jobs.run_next, kind, handler), 0.5).wake)
+
+    def status(self) -> dict[str, Any]:
+        store = public_url(self.settings.store) if self.settings.store else "embedded"
+        status = {
+            "role": self.role,
+            "log": self.journal.id,
+            "sequence": self.journal.head().sequence,
+            "history_sequence": self.keeper.history_sequence,
+            "set_aside": self.aside.count(),
+            "pending_files": 0,
+            "store": f"{store} ({self.store.name})" if self.settings.store and self.store.name else store,
+            "problems": {worker.name: worker.problem for worker in self.workers if worker.problem},
+        }
+        for reporter in self.reporters:
+            status |= reporter()
+        return status
+
+    def save_settings(self) -> None:
+        """For commands that open the folder while the service is not running."""
+        self.folder.write("settings.json", dataclasses.asdict(self.settings))
+
+    def start(self) -> None:
+        for worker in self.workers:
+            worker.start()
+        self._scheduler.start()
+
+    def interrupt(self) -> None:
+        """Tell all work to end, without waiting for it."""
+        self.stopping.set()
+        while self.closers:
+            try:
+                self.closers.pop()()
+            except (DeltasyncError, OSError) as error:
+                log.error("while stopping: %s", error)
+
+    def stop(self) -> None:
+        self.interrupt()
+        if self._scheduler.running:
+            self._scheduler.shutdown(wait=False)
+        deadline = time.monotonic() + STOP_SECONDS
+        for worker in self.workers:
+            worker.join(max(0, deadline - time.monotonic()))
+        self.database.close()
+
+    def _database_file(self) -> Path:
+        path = self.folder.path / "journal.sqlite"
+        if not path.exists():
+            open(path, "ab", opener=private).close()
+        return path
+
+    def _writer(self, url: str | None, dialect: str) -> StoreWriter:
+        return StoreWriter(
+            partial(connect, self.endpoint(url), dialect) if url else lambda: self.embedded, self.stopping
+        )

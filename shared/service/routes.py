@@ -1,0 +1,84 @@
+"""The routes that every service has, besides the feed."""
+
+from typing import TYPE_CHECKING, Any
+
+import flask
+import msgspec
+
+from shared.errors import BadInput, NotFound
+from shared.journal.moments import sequence_of
+from shared.journal.state import state_at
+from shared.service.web import allow, compressed, grant, json_body, number
+from shared.stores.protocol import as_nquads
+from shared.stores.queries import answer
+from shared.terms import graph_of
+
+if TYPE_CHECKING:
+    from shared.service.node import Node
+
+# The rest of the status may tell of graphs that a limited token cannot see.
+_COUNTS = ("role", "log", "sequence", "history_sequence", "set_aside", "pending_files")
+
+
+class _Numbers(msgspec.Struct, forbid_unknown_fields=True):
+    ids: list[int] = []
+
+
+def node_routes(node: "Node") -> flask.Blueprint:
+    routes = flask.Blueprint("node", __name__)
+
+    @routes.get("/health")
+    @allow("anyone")
+    def health() -> dict[str, Any]:
+        return {"status": "ok"}
+
+    @routes.get("/status")
+    @allow("read")
+    def status() -> dict[str, Any]:
+        found = node.status()
+        return found if grant().view.whole else {name: found[name] for name in _COUNTS}
+
+    @routes.get("/export")
+    @allow("read")
+    def export() -> flask.Response:
+        journal, view = node.data_journal(), grant().view
+        batches = state_at(journal, sequence_of(journal, flask.request.args.get("at"))) if journal else ()
+        visible = (quads if view.whole else [quad for quad in quads if view.sees(graph_of(quad))] for quads in batches)
+        return compressed((as_nquads(quads).encode() for quads in visible if quads), "application/n-quads", level=1)
+
+    @routes.route("/sparql", methods=["GET", "POST"])
+    @allow("read")
+    def sparql() -> flask.Response:
+        request = flask.request
+        if node.settings.store:
+            raise NotFound("this service has no embedded store; query its --store instead")
+        if "update" in request.values or request.mimetype == "application/sparql-update":
+            raise BadInput("this endpoint is read-only")
+        direct = request.mimetype == "application/sparql-query"
+        if not (query := request.get_data(as_text=True) if direct else request.values.get("query")):
+            raise BadInput("the parameter `query` is missing")
+        dataset = request.values.getlist("default-graph-uri"), request.values.getlist("named-graph-uri")
+        result, media_type = answer(
+            node.embedded.oxigraph, query, grant().view, dataset, request.accept_mimetypes.best_match
+        )
+        return flask.send_file(result, media_type)
+
+    @routes.get("/set-aside")
+    def list_set_aside() -> dict[str, Any]:
+        items = node.aside.items(after=number("after", 0), limit=min(number("limit", 100), 1000))
+        fields = ("id", "kind", "what", "reason", "sequence", "time")
+        return {"items": [{name: getattr(item, name) for name in fields} for item in items]}
+
+    @routes.post("/set-aside/retry")
+    def retry_set_aside() -> dict[str, Any]:
+        done, failed = node.aside.retry(json_body(_Numbers).ids)
+        return {"done": done, "failed": failed}
+
+    @routes.post("/set-aside/drop")
+    def drop_set_aside() -> dict[str, Any]:
+        items = [node.aside.get(each) for each in json_body(_Numbers).ids]
+        for item in items:
+            node.aside.remove(item.kind, [item.key])
+        return {"dropped": len(items)}
+
+    return routes

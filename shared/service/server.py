@@ -1,0 +1,132 @@
+"""Runs a node under gunicorn: one process with threads, since only one may have the embedded store open."""
+
+import logging
+import os
+import shutil
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from gunicorn.app.base import BaseApplication
+from gunicorn.arbiter import Arbiter
+from gunicorn.workers.gthread import ThreadWorker
+
+from shared.errors import DeltasyncError
+from shared.limits import LONG_POLLS
+from shared.service.folder import DataFolder
+from shared.service.node import STOP_SECONDS, Node
+from shared.service.settings import NodeSettings
+
+log = logging.getLogger(__name__)
+
+N = TypeVar("N", bound=Node)
+
+THREADS = LONG_POLLS + 100
+
+
+def prepare(role: str, settings: NodeSettings) -> DataFolder:
+    """Take the data folder, and set this process up for it."""
+    level = settings.log_level.upper()
+    logging.basicConfig(level=level, format="%(asctime)s %(levelname)s %(message)s", force=True)
+    for chatty in ("apscheduler", "urllib3", "werkzeug"):
+        logging.getLogger(chatty).setLevel(logging.ERROR)
+    folder = DataFolder(settings.data)
+    folder.take(role)
+    # The system's temporary folder is often in memory, and spools can be large.
+    spools = folder.path / "spools"
+    shutil.rmtree(spools, ignore_errors=True)
+    spools.mkdir(mode=0o700)
+    tempfile.tempdir = str(spools)
+    return folder
+
+
+@contextmanager
+def opened(kind: type[N], settings: NodeSettings, *, lock: bool = True) -> Iterator[N]:
+    """A node that serves nothing and is not started, for work that ends by itself. Without the lock, only read it."""
+    folder = prepare(kind.role, settings) if lock else DataFolder(settings.data)
+    try:
+        node = kind(settings)
+        try:
+            yield node
+        finally:
+            node.stop()
+    finally:
+        folder.release()
+
+
+def serve(kind: type[Node], settings: NodeSettings) -> None:
+    """Serve until SIGTERM or SIGINT."""
+    folder = prepare(kind.role, settings)
+    # Faults in the settings show here, plainly; in the worker they would be a failed boot.
+    trial = kind(settings)
+    trial.save_settings()
+    trial.stop()
+    _Server(kind, settings, folder).run()
+
+
+class _Worker(ThreadWorker):  # type: ignore[misc]
+    def handle_exit(self, *arguments: Any) -> None:
+        super().handle_exit(*arguments)
+        threading.Thread(target=self.app.node.interrupt).start()  # frees the threads that long polls hold
+
+    handle_quit = handle_exit
+
+
+class _Server(BaseApplication):  # type: ignore[misc]
+    def __init__(self, kind: type[Node], settings: NodeSettings, folder: DataFolder) -> None:
+        self.kind, self.settings, self.folder = kind, settings, folder
+        self.node: Node | None = None
+        self.master_gone, self.master_alive = os.pipe()
+        super().__init__()
+
+    def load_config(self) -> None:
+        host = f"[{self.settings.host}]" if ":" in self.settings.host else self.settings.host
+        options = {
+            "bind": f"{host}:{self.settings.port}",
+            "worker_class": _Worker,
+            "threads": THREADS,
+            "keepalive": 75,
+            "timeout": 0,
+            "graceful_timeout": int(2 * STOP_SECONDS),
+            "loglevel": "warning",
+            "limit_request_line": 0,  # SPARQL queries come by GET too
+            "control_socket_disable": True,
+            "when_ready": self._publish_address,
+            "worker_exit": self._stop,
+            "on_exit": lambda _: self.folder.release(),
+        }
+        for name, value in options.items():
+            if name in self.cfg.settings:
+                self.cfg.set(name, value)
+
+    def load(self) -> Any:
+        os.close(self.master_alive)
+        threading.Thread(target=self._die_with_master, daemon=True).start()
+        try:
+            self.node = self.kind(self.settings)
+        except DeltasyncError as error:
+            log.error("%s", error)
+            sys.exit(Arbiter.WORKER_BOOT_ERROR)
+        self.node.start()
+        return self.node.app
+
+    def _publish_address(self, arbiter: Arbiter) -> None:
+        host, port = arbiter.LISTENERS[0].getsockname()[:2]
+        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+        url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+        self.folder.write("service.json", {"url": url, "pid": os.getpid()})
+        log.info("the %s serves at %s; its tokens are in %s", self.kind.role, url, self.folder.path / "tokens")
+
+    def _die_with_master(self) -> None:
+        """An orphan would keep the port and the folder's lock from the next start."""
+        os.read(self.master_gone, 1)
+        os._exit(1)
+
+    def _stop(self, _: Arbiter, worker: _Worker) -> None:
+        if self.node:
+            self.node.stop()
+            logging.shutdown()
+            os._exit(0)  # threads that wait on the network would hold up a normal exit

@@ -1,0 +1,25 @@
+"""The settings that every service has."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from shared.settings import secret, setting
+
+
+@dataclass(kw_only=True)
+class NodeSettings:
+    data: Path = setting("The folder for the journal, tokens and embedded store.", metavar="DIR")
+    host: str = setting("The address to listen on.", "127.0.0.1", metavar="ADDRESS")
+    port: int = setting("The port to listen on; 0 takes a free one.", 0, metavar="N")
+    database: str | None = setting("Keep the journal in PostgreSQL: postgresql://...", None, metavar="URL")
+    store: str | None = setting("A SPARQL endpoint. Without it the store is embedded.", None, metavar="URL")
+    history_store: str | None = setting("The endpoint for history, if not --store.", None, metavar="URL")
+    store_dialect: Literal["auto", "virtuoso", "sparql"] = setting("How to write to --store.", "auto")
+    store_user: str | None = setting("The user for endpoints that ask for one.", None, metavar="NAME")
+    store_password: str | None = secret("That user's password.")
+    sudo: bool = setting("Send mu-auth-sudo to endpoints.", True)
+    token: str | None = secret("The read token.")
+    admin_token: str | None = secret("The token for every route.")
+    token_graphs: list[str] = setting("Limit the read token to this graph; * may end it.", [], metavar="IRI")
+    log_level: Literal["debug", "info", "warning", "error"] = setting("How much to log.", "info")

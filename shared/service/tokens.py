@@ -1,0 +1,39 @@
+"""Who may do what."""
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from shared.errors import DeltasyncError
+from shared.feed.view import View
+
+
+@dataclass(frozen=True)
+class Grant:
+    """A route asks for one right: `read`, `webhook`, or a feature's own. `admin` stands for all of them."""
+
+    name: str
+    rights: frozenset[str]
+    view: View = field(default_factory=View)
+
+    def allows(self, right: str) -> bool:
+        return right in self.rights or "admin" in self.rights
+
+
+class Tokens:
+    def __init__(self) -> None:
+        self._grants: dict[bytes, Grant] = {}
+        # Further places to look a token up in.
+        self.sources: list[Callable[[str], Grant | None]] = []
+
+    def add(self, token: str, grant: Grant) -> None:
+        if (other := self._grants.setdefault(fingerprint(token), grant)) != grant:
+            raise DeltasyncError(f"the {other.name} token and the {grant.name} token are the same; give each its own")
+
+    def grant_for(self, token: str) -> Grant | None:
+        return self._grants.get(fingerprint(token)) or next(filter(None, (find(token) for find in self.sources)), None)
+
+
+def fingerprint(token: str) -> bytes:
+    """Looking tokens up by their hash gives nothing away through timing."""
+    return hashlib.sha256(token.encode()).digest()

@@ -1,0 +1,1 @@
+"""Triplestores behind one protocol."""

@@ -1,0 +1,13 @@
+"""Chooses the implementation for a store's address."""
+
+from shared.stores.endpoint import Endpoint
+from shared.stores.protocol import Store
+from shared.stores.sparql import SparqlStore
+from shared.stores.virtuoso import VirtuosoStore
+
+
+def connect(endpoint: Endpoint, dialect: str = "auto") -> Store:
+    if dialect == "auto":
+        answer = endpoint.post({"query": "SELECT ?s WHERE { ?s <urn:deltasync:none> ?o } LIMIT 1"})
+        dialect = "virtuoso" if answer.headers.get("Server", "").startswith("Virtuoso") else "sparql"
+    return VirtuosoStore(endpoint) if dialect == "virtuoso" else SparqlStore(endpoint)

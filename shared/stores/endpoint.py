@@ -1,0 +1,92 @@
+"""HTTP to a SPARQL endpoint: signing in, queries, and what its answers mean."""
+
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+import msgspec
+import requests
+from requests.auth import AuthBase, HTTPBasicAuth, HTTPDigestAuth
+
+from shared import terms
+from shared.errors import Outage, Refused
+from shared.http import CONNECT_SECONDS, check_url, new_session, per_thread, public_url, reaching
+from shared.terms import Term
+
+ANSWER_SECONDS = 150  # mu-authorization gives up after 120
+RESULTS = "application/sparql-results+json"
+
+
+class _Binding(msgspec.Struct, gc=False):
+    type: str
+    value: Any
+    datatype: str | None = None
+    language: str | None = msgspec.field(name="xml:lang", default=None)
+    lang: str | None = None
+
+
+class _Results(msgspec.Struct):
+    bindings: list[dict[str, _Binding]]
+
+
+class _Answer(msgspec.Struct):
+    results: _Results
+
+
+_ANSWER = msgspec.json.Decoder(_Answer, float_hook=str)
+
+
+class Endpoint:
+    def __init__(self, url: str, user: str | None = None, password: str | None = None, *, sudo: bool = True) -> None:
+        parts = urlsplit(check_url(url))
+        self.url = parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
+        self._user, self._password = user or unquote(parts.username or ""), password or unquote(parts.password or "")
+        self._headers = {"mu-auth-sudo": "true"} if sudo else {}
+        self._auth: AuthBase | None = None
+        self._session = per_thread(lambda: new_session(self.url))
+
+    def post(self, data: Any, *, url: str | None = None, headers: dict[str, str] | None = None) -> requests.Response:
+        with reaching(self.url):
+            response = self._session().post(
+                url or self.url,
+                data=data,
+                headers={**self._headers, **(headers or {"Accept": RESULTS})},
+                auth=self._auth,
+                timeout=(CONNECT_SECONDS, ANSWER_SECONDS),
+                allow_redirects=False,  # a redirected POST would arrive as a GET, and seem to succeed
+            )
+        if response.status_code == 401 and self._user and not self._auth:
+            digest = "digest" in response.headers.get("WWW-Authenticate", "").lower()
+            self._auth = (HTTPDigestAuth if digest else HTTPBasicAuth)(self._user, self._password)
+            return self.post(data, url=url, headers=headers)
+        if response.status_code >= 300:
+            raise self._failure(response)
+        return response
+
+    def update(self, text: str) -> None:
+        self.post({"update": text})
+
+    def select(self, query: str) -> list[dict[str, Term]]:
+        response = self.post({"query": query})
+        if cut := response.headers.get("X-SPARQL-MaxRows") or response.headers.get("X-SQL-State"):
+            raise Refused(f"{public_url(self.url)} cut its answer short ({cut})")
+        try:
+            rows = _ANSWER.decode(response.content).results.bindings
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            raise Refused(f"{public_url(self.url)} did not answer with SPARQL results: {error}") from None
+        return [{name: _term(binding) for name, binding in row.items()} for row in rows]
+
+    def _failure(self, response: requests.Response) -> Exception:
+        status, said = response.status_code, response.content[:300].decode(errors="replace").strip().partition("\n")[0]
+        if status == 401:
+            said = "check --store-user and DELTASYNC_STORE_PASSWORD"
+        # 40001 is a deadlock between two writers.
+        passing = status in (401, 408, 429, 502, 503, 504) or "40001" in said[:40]
+        return (Outage if passing else Refused)(f"{public_url(self.url)} answered {status}: {said}")
+
+
+def _term(binding: _Binding) -> Term:
+    if binding.type in ("uri", "bnode"):
+        return f"<{binding.value}>" if binding.type == "uri" else f"_:{binding.value}"
+    language = binding.language or binding.lang
+    suffix = f"@{language}" if language else f"^^<{binding.datatype}>" if binding.datatype else ""
+    return terms.quote(str(binding.value)) + suffix

@@ -1,0 +1,76 @@
+"""What deltasync needs of a store. `tests/shared/stores/test_contract.py` holds every implementation to it."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from shared.terms import Quad, Term
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Items that may go into one request, and how to send them or any part of them."""
+
+    send: Callable[[Sequence[str]], None]
+    items: Sequence[str]
+
+
+class Store(Protocol):
+    """Sending raises `Refused` when the store says no, and `Outage` when it does not answer or is busy.
+
+    A failed request may have been applied in part. Sending it again is always safe.
+    """
+
+    name: str
+    writers: int  # requests worth having under way at once
+
+    def inserts(self, quads: Sequence[Quad]) -> Iterator[Batch]: ...
+
+    def deletes(self, quads: Sequence[Quad]) -> Iterator[Batch]:
+        """A plain string and the same text typed `xsd:string` go together."""
+
+    def statements(self, graph: Term, statements: Sequence[str]) -> Iterator[Batch]:
+        """Insert Turtle statements with full IRIs, where it does not matter how the store respells a value."""
+
+    def clear(self, graph: Term) -> None: ...
+
+    def select(self, query: str) -> list[dict[str, Term]]:
+        """Every solution. An answer that the store cut short is refused."""
+
+
+def batches(
+    send: Callable[[Sequence[str]], None], items: Sequence[str], count: int, characters: int
+) -> Iterator[Batch]:
+    start = 0
+    while start < len(items):
+        some = items[start : start + count]
+        while len(some) > 1 and (size := sum(map(len, some))) > characters:
+            some = some[: max(1, len(some) * characters // size)]
+        yield Batch(send, some)
+        start += len(some)
+
+
+def as_nquads(quads: Sequence[Quad]) -> str:
+    return " .\n".join(quads) + " .\n"
+
+
+def by_graph(quads: Sequence[Quad]) -> dict[Term, list[Quad]]:
+    graphs: dict[Term, list[Quad]] = {}
+    for quad in quads:
+        graphs.setdefault(quad[quad.rfind(" ") + 1 :], []).append(quad)
+    return graphs
+
+
+def as_triples(graph: Term, quads: Sequence[Quad]) -> str:
+    """Quads of that one graph as N-Triples."""
+    return as_nquads(quads).replace(f" {graph} .\n", " .\n")
+
+
+def as_update(verb: str, quads: Sequence[Quad]) -> str:
+    """One block for each graph: Virtuoso deletes no tagged strings when a graph's block is repeated."""
+    blocks = "".join(f"GRAPH {graph} {{\n{as_triples(graph, some)}}}\n" for graph, some in by_graph(quads).items())
+    return f"{verb} DATA {{\n{blocks}}}"
+
+
+def objects(store: Store, subject: Term, predicate: Term, graph: Term) -> list[Term]:
+    return [row["o"] for row in store.select(f"SELECT ?o WHERE {{ GRAPH {graph} {{ {subject} {predicate} ?o }} }}")]

@@ -1,0 +1,83 @@
+"""Any SPARQL 1.1 endpoint, in the syntax that mu-authorization and sparql-parser both take."""
+
+import re
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+from shared.errors import Refused
+from shared.identity import canonical
+from shared.stores.endpoint import Endpoint
+from shared.stores.protocol import Batch, as_update, batches, by_graph, objects
+from shared.terms import STRING_PATTERN, STRING_SUFFIX, Quad, Term, split_quad
+
+# mu-authorization never splits a request, and hangs on one that Virtuoso finds too large.
+REQUEST_TRIPLES = 300
+REQUEST_CHARACTERS = 100_000
+STATEMENT_TRIPLES = 10
+
+_STRING = re.compile(STRING_PATTERN)
+_ESCAPE = re.compile(r"\\.")
+_LOOKS_ESCAPED = re.compile(r"\\\\[uU][0-9a-fA-F]{4}")
+
+
+class SparqlStore:
+    name = "SPARQL 1.1"
+    writers = 2
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self.endpoint = endpoint
+
+    def inserts(self, quads: Sequence[Quad]) -> Iterator[Batch]:
+        return batches(self._insert, quads, REQUEST_TRIPLES, REQUEST_CHARACTERS)
+
+    def deletes(self, quads: Sequence[Quad]) -> Iterator[Batch]:
+        # Virtuoso may be behind the endpoint, and 7.2.5 deletes no tagged strings from a request with several graphs.
+        for some in by_graph(both_spellings(quads)).values():
+            yield from batches(self._delete, some, REQUEST_TRIPLES, REQUEST_CHARACTERS)
+
+    def statements(self, graph: Term, statements: Sequence[str]) -> Iterator[Batch]:
+        count = REQUEST_TRIPLES // STATEMENT_TRIPLES
+        return batches(partial(self._describe, graph), statements, count, REQUEST_CHARACTERS)
+
+    def clear(self, graph: Term) -> None:
+        self._update(f"DELETE WHERE {{ GRAPH {graph} {{ ?s ?p ?o }} }}")
+
+    def select(self, query: str) -> list[dict[str, Term]]:
+        return self.endpoint.select(query)
+
+    def _insert(self, quads: Sequence[Quad]) -> None:
+        self._update(as_update("INSERT", quads))
+        # sparql-parser reads an escaped backslash before "u0041" as an escape, and stores other text without a word.
+        for quad in filter(_LOOKS_ESCAPED.search, quads):
+            subject, predicate, value, graph = split_quad(quad)
+            if canonical(value) not in map(canonical, objects(self, subject, predicate, graph)):
+                self._delete([quad])
+                raise Refused("the store changed a text that holds a backslash, a u and four hex digits")
+
+    def _delete(self, quads: Sequence[Quad]) -> None:
+        self._update(as_update("DELETE", quads))
+
+    def _describe(self, graph: Term, statements: Sequence[str]) -> None:
+        self._update(f"INSERT DATA {{ GRAPH {graph} {{\n{''.join(statements)}}} }}")
+
+    def _update(self, text: str) -> None:
+        self.endpoint.update(_STRING.sub(_with_raw_line_feeds, text) if "\\n" in text else text)
+
+
+def both_spellings(quads: Sequence[Quad]) -> list[Quad]:
+    """Virtuoso keeps `"x"` and `"x"^^xsd:string` apart, and may answer with the one that it does not hold."""
+    spellings = []
+    for quad in quads:
+        spellings.append(quad)
+        triple, _, graph = quad.rpartition(" ")
+        if triple[-1] == '"':
+            spellings.append(f"{triple}{STRING_SUFFIX} {graph}")
+        elif triple.endswith(STRING_SUFFIX):
+            spellings.append(f"{triple.removesuffix(STRING_SUFFIX)} {graph}")
+    return spellings
+
+
+def _with_raw_line_feeds(string: re.Match[str]) -> str:
+    """Only in this form does a line feed reach mu-authorization's own deltas intact."""
+    raw = _ESCAPE.sub(lambda escape: "\n" if escape[0] == "\\n" else escape[0], string[0])
+    return f'""{raw}""' if "\n" in raw else raw

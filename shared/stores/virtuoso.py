@@ -1,0 +1,135 @@
+"""Virtuoso, with bulk inserts through its Graph Store loader."""
+
+import logging
+import re
+import uuid
+from collections.abc import Iterator, Sequence
+from functools import partial
+from urllib.parse import urlencode, urlsplit
+
+from shared.errors import Refused
+from shared.limits import MB
+from shared.stores.endpoint import RESULTS, Endpoint
+from shared.stores.protocol import Batch, as_nquads, as_triples, as_update, batches, by_graph
+from shared.stores.sparql import SparqlStore, both_spellings
+from shared.terms import RDF, XSD, Quad, Term
+from shared.vocabulary import POSITIONS
+
+log = logging.getLogger(__name__)
+
+LOAD_QUADS = 10_000
+LOAD_STATEMENTS = 2000
+LOAD_CHARACTERS = 4 * MB
+DELETE_QUADS = 400
+FEWEST_LOADED = 20  # where each graph takes a request of its own, smaller ones are quicker together in SPARQL
+
+_DAY = r"[12][0-9]{3}-(?:0[1-9]|1[0-2])-(?:0[1-9]|[12][0-9]|3[01])"
+_ZONE = r"(?:Z|[+-](?:0[0-9]|1[0-3]):[0-5][0-9])?"
+# The loader and the SPARQL compiler read some values differently, and DELETE DATA then misses what was loaded.
+# These are the typed values that both read alike.
+_ALIKE = {
+    "integer": r"0|-?[1-9][0-9]{0,14}",
+    "int": r"0|-?[1-9][0-9]{0,8}",
+    "long": r"0|-?[1-9][0-9]{0,14}",
+    "nonNegativeInteger": r"0|[1-9][0-9]{0,14}",
+    "decimal": r"-?[0-9]{1,9}(?:\.[0-9]{1,9})?",
+    "double": r"-?[0-9]{1,9}(?:\.[0-9]{1,17})?",
+    "boolean": "true|false|0|1",
+    "date": _DAY + _ZONE,
+    "dateTime": _DAY + r"T(?:[01][0-9]|2[0-3]):[0-5][0-9]:[0-5][0-9](?:\.[0-9]{3})?" + _ZONE,
+    "string": ".*",
+    "anyURI": ".*",
+}
+_ALIKE_BY_TYPE = {f"<{XSD}{name}>": re.compile(pattern).fullmatch for name, pattern in _ALIKE.items()}
+_KNOWN_TO_VIRTUOSO = (f"<{XSD}", f"<{RDF}", "<http://www.opengis.net/", "<http://www.openlinksw.com/")
+
+
+def loads_alike(quad: Quad) -> bool:
+    end = quad.rfind('"')
+    if end < 0 or quad[end + 1] != "^":
+        return True
+    datatype = quad[end + 3 : quad.rindex(" ")]
+    if matches := _ALIKE_BY_TYPE.get(datatype):
+        return bool(matches(quad, quad.index('"') + 1, end))
+    return not datatype.startswith(_KNOWN_TO_VIRTUOSO)
+
+
+class VirtuosoStore(SparqlStore):
+    """Finds out by trying what this server allows: the loader at all, and several graphs in one request."""
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        super().__init__(endpoint)
+        parts = urlsplit(endpoint.url)
+        path = re.sub(r"/sparql(-auth)?/?$", r"/sparql-graph-crud\1", parts.path)
+        self._loader = parts._replace(path=path, query="").geturl()
+        self.many_graphs = self._works(many_graphs=True)
+        self.fast_path = self.many_graphs or self._works(many_graphs=False)
+        self.name = "Virtuoso" if self.fast_path else "Virtuoso, without its Graph Store route"
+
+    def inserts(self, quads: Sequence[Quad]) -> Iterator[Batch]:
+        loaded: list[Quad] = []
+        compiled: list[Quad] = []
+        for quad in quads:
+            (loaded if self.fast_path and loads_alike(quad) else compiled).append(quad)
+        if self.many_graphs:
+            yield from batches(self._load_quads, loaded, LOAD_QUADS, LOAD_CHARACTERS)
+        else:
+            for graph, some in by_graph(loaded).items():
+                if len(some) < FEWEST_LOADED:
+                    compiled += some
+                else:
+                    yield from batches(partial(self._load_triples, graph), some, LOAD_QUADS, LOAD_CHARACTERS)
+        yield from super().inserts(compiled)
+
+    def deletes(self, quads: Sequence[Quad]) -> Iterator[Batch]:
+        if not self.many_graphs:
+            return super().deletes(quads)
+        together = [quad for some in by_graph(both_spellings(quads)).values() for quad in some]
+        return batches(self._delete, together, DELETE_QUADS, MB // 4)
+
+    def statements(self, graph: Term, statements: Sequence[str]) -> Iterator[Batch]:
+        if not self.fast_path:
+            return super().statements(graph, statements)
+        return batches(lambda some: self._load(graph, "".join(some)), statements, LOAD_STATEMENTS, LOAD_CHARACTERS)
+
+    def clear(self, graph: Term) -> None:
+        # Committing row by row keeps a large graph from overflowing the transaction log.
+        self._update(f"DEFINE sql:log-enable 3 CLEAR GRAPH {graph}")
+
+    def _insert(self, quads: Sequence[Quad]) -> None:
+        self._update(as_update("INSERT", quads))
+
+    def _update(self, text: str) -> None:
+        self.endpoint.post(text.encode(), headers={"Content-Type": "application/sparql-update", "Accept": RESULTS})
+
+    def _load_quads(self, quads: Sequence[Quad]) -> None:
+        self._load(POSITIONS, as_nquads(quads), "application/n-quads")  # each quad names its own graph
+
+    def _load_triples(self, graph: Term, quads: Sequence[Quad]) -> None:
+        self._load(graph, as_triples(graph, quads))
+
+    def _load(self, graph: Term, text: str, media_type: str = "text/turtle") -> None:
+        url = f"{self._loader}?{urlencode({'graph': graph[1:-1]})}"
+        self.endpoint.post(text.encode(), url=url, headers={"Content-Type": media_type})
+
+    def _works(self, *, many_graphs: bool) -> bool:
+        subject = f"<urn:uuid:{uuid.uuid4()}>"
+        graphs = [POSITIONS, f"{POSITIONS[:-1]}/2>"] if many_graphs else [POSITIONS]
+        quads = [f'{subject} {subject} "probe {number}"@en {graph}' for number, graph in enumerate(graphs)]
+        query = f"SELECT ?g WHERE {{ GRAPH ?g {{ {subject} ?p ?o }} }}"
+        # Without the right to write, the probe below would wrongly rule the loader out for good.
+        self._delete(quads[:1])
+        try:
+            if many_graphs:
+                self._load_quads(quads)
+            else:
+                self._load_triples(POSITIONS, quads)
+            landed = sorted(row["g"] for row in self.select(query)) == sorted(graphs)
+            self._delete(quads)
+            return landed and not self.select(query)
+        except Refused as error:
+            log.debug("Virtuoso's loader was tried: %s", error)
+            return False
+        finally:
+            for quad in quads:
+                self._delete([quad])

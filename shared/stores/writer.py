@@ -1,0 +1,110 @@
+"""Gets batches into a store whatever it does: waits out outages, and narrows a refusal down to single items."""
+
+import threading
+import uuid
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from itertools import chain, islice
+
+from shared.errors import Outage, Refused
+from shared.retry import pause_after
+from shared.stores.protocol import Batch, Store, objects
+from shared.terms import Quad
+from shared.vocabulary import DE, POSITIONS
+
+Refusals = dict[str, str]  # the reason for each item that the store will not take
+
+# How often an item must fail alone, each time beside a probe that succeeds, before it counts as refused.
+REFUSALS = 2
+SILENCES = 5
+
+
+class StoreWriter:
+    """Guarantee 6. Every method raises `Outage` while the store takes no writes at all."""
+
+    def __init__(self, connect: Callable[[], Store], stopping: threading.Event | None = None) -> None:
+        self._connect, self._stopping = connect, stopping or threading.Event()
+        self._store: Store | None = None
+        self._connecting = threading.Lock()
+        self._pool = ThreadPoolExecutor(thread_name_prefix="store")
+
+    @property
+    def store(self) -> Store:
+        """Connects at first use, so that a service starts while its store is away."""
+        with self._connecting:
+            if self._store is None:
+                try:
+                    store = self._connect()
+                except Refused as error:
+                    raise Outage(f"the store cannot be used: {error}") from None
+                _probe(store, read_back=True)
+                self._store = store
+            return self._store
+
+    @property
+    def name(self) -> str | None:
+        return self._store.name if self._store else None
+
+    def insert(self, quads: Sequence[Quad]) -> Refusals:
+        return self.write(self.store.inserts(quads))
+
+    def delete(self, quads: Sequence[Quad]) -> Refusals:
+        return self.write(self.store.deletes(quads))
+
+    def write(self, batches: Iterable[Batch]) -> Refusals:
+        """Send batches in any order. None is still under way when this ends, so a later write is really later."""
+        batches = iter(batches)
+        first = list(islice(batches, 2))
+        if len(first) < 2:
+            return self._send(first[0]) if first else {}
+        refusals: Refusals = {}
+        running: set[Future[Refusals]] = set()
+        try:
+            for batch in chain(first, batches):
+                if len(running) >= self.store.writers:
+                    done, running = wait(running, return_when="FIRST_COMPLETED")
+                    for each in done:
+                        refusals |= each.result()
+                running.add(self._pool.submit(self._send, batch))
+        finally:
+            wait(running)
+        for each in running:
+            refusals |= each.result()
+        return refusals
+
+    def _send(self, batch: Batch) -> Refusals:
+        failures = 0
+        while not self._stopping.is_set():
+            try:
+                batch.send(batch.items)
+                return {}
+            except (Refused, Outage) as error:
+                _probe(self.store)
+                if len(batch.items) > 1:
+                    half = len(batch.items) // 2
+                    first, second = Batch(batch.send, batch.items[:half]), Batch(batch.send, batch.items[half:])
+                    return self._send(first) | self._send(second)
+                failures += 1
+                if failures >= (REFUSALS if isinstance(error, Refused) else SILENCES):
+                    return {batch.items[0]: str(error)}
+                if isinstance(error, Outage):
+                    self._stopping.wait(pause_after(failures))
+        raise Outage("the service is stopping")
+
+
+def send_all(batches: Iterable[Batch]) -> None:
+    """For our own small records, which no store has a reason to refuse."""
+    for batch in batches:
+        batch.send(batch.items)
+
+
+def _probe(store: Store, *, read_back: bool = False) -> None:
+    subject, predicate = f"<urn:uuid:{uuid.uuid4()}>", f"<{DE}probe>"
+    quads = [f"{subject} {predicate} {subject} {POSITIONS}"]
+    try:
+        send_all(store.inserts(quads))
+        if read_back and not objects(store, subject, predicate, POSITIONS):
+            raise Refused("it answers that a write succeeded and drops it; does it allow mu-auth-sudo?")
+        send_all(store.deletes(quads))
+    except Refused as error:
+        raise Outage(f"the store takes no writes: {error}") from None

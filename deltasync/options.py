@@ -11,6 +11,8 @@ import typer
 
 from shared.settings import flag_of, variable_of
 
+Json = Annotated[bool, typer.Option("--json", help="Answer in JSON.")]
+
 
 def add_variables(command: Any) -> None:
     for parameter in command.params:

@@ -1,0 +1,129 @@
+"""What a consumer may remove from its store."""
+
+import hashlib
+from collections.abc import Collection, Sequence
+
+import sqlalchemy as sql
+
+from consumer.mapping import GraphMap
+from shared.changes import Row
+from shared.database import Database, in_slices, tables
+from shared.feed.view import matches
+from shared.identity import key_of
+from shared.notes import Notes
+from shared.stores.writer import StoreWriter
+from shared.terms import Quad, Term, graph_of
+
+ASKED_AT_ONCE = 200
+
+graphs = sql.Table(
+    "target_graphs",
+    tables,
+    sql.Column("key", sql.LargeBinary, primary_key=True),
+    sql.Column("graph", sql.Text, nullable=False),
+    sql.Column("was_empty", sql.Boolean, nullable=False),
+)
+# For graphs that are shared with others or merged from several: each quad that the log ever held there, by source.
+held = sql.Table(
+    "held_quads",
+    tables,
+    sql.Column("quad", sql.LargeBinary, primary_key=True),
+    sql.Column("source", sql.LargeBinary, primary_key=True),
+    sql.Column("live", sql.Boolean, nullable=False),
+    sqlite_with_rowid=False,
+)
+
+
+class Ownership:
+    """A consumer owns the graphs that were empty at its first write, and those it is given.
+
+    In any other it removes only quads that its log once held. A quad in a merged graph goes with its last source.
+    """
+
+    def __init__(
+        self, database: Database, notes: Notes, writer: StoreWriter, mapping: GraphMap, given: frozenset[str]
+    ) -> None:
+        self.mapping = mapping
+        self._database, self._notes, self._writer, self._given = database, notes, writer, given
+        database.create(graphs, held)
+
+    def graphs(self) -> dict[Term, bool]:
+        """Each graph that was written to, and whether we own it."""
+        return {row.graph: self._owns(row.graph, row.was_empty) for row in self._database.rows(graphs.select())}
+
+    def once_held(self, quads: Sequence[Quad]) -> set[Quad]:
+        """Those of these quads, of a graph that we do not own, that the log has held at some time."""
+        known = self._sources({key_of(quad) for quad in quads})
+        return {quad for quad in quads if key_of(quad) in known}
+
+    def rows_for_store(self, rows: list[Row]) -> list[Row]:
+        """Maps graphs, and leaves out the deletes that are not ours to make. Doing a window again ends the same."""
+        targets = {source: self.mapping.target(source) for source in {row[row.rfind(" ") + 1 :] for row in rows}}
+        was_empty = self._was_empty(set(targets.values()))
+        # A graph that was given may be taken back, so its quads are still noted.
+        tracked = {source for source, to in targets.items() if not was_empty[to] or self.mapping.merges_into(to)}
+        if not tracked:
+            return rows
+        shared = {source for source in tracked if not self._owns(targets[source], was_empty[targets[source]])}
+        source_keys = {source: _key(source) for source in tracked}
+        keys = {row: key_of(self.mapping.quad(row[2:])) for row in rows if graph_of(row) in tracked}
+        sources = self._sources(set(keys.values()))
+        changed: set[tuple[bytes, bytes]] = set()
+        kept, spared = [], 0
+        for row in rows:
+            if key := keys.get(row):
+                source, inserted = graph_of(row), row[0] == "A"
+                if not inserted and key not in sources:
+                    if source in shared:
+                        spared += 1
+                        continue
+                else:
+                    sources.setdefault(key, {})[source_keys[source]] = inserted
+                    changed.add((key, source_keys[source]))
+                    if not inserted and any(sources[key].values()):
+                        continue
+                row = self.mapping.quad(row)
+            kept.append(row)
+        with self._database.write():
+            rows_held = [{"quad": key, "source": by, "live": sources[key][by]} for key, by in sorted(changed)]
+            self._database.upsert(held, rows_held)
+            if spared:
+                self._notes.set("spared_deletes", self._notes.get("spared_deletes", 0) + spared)
+        return kept
+
+    def forget(self) -> None:
+        """Ownership of graphs stays: it is about the store, not the log."""
+        self._database.execute(held.delete())
+        self._notes.remove("spared_deletes")
+
+    def _owns(self, graph: Term, was_empty: bool) -> bool:
+        return was_empty or matches(graph[1:-1], self._given)
+
+    def _was_empty(self, targets: Collection[Term]) -> dict[Term, bool]:
+        known: dict[Term, bool] = {}
+        for keys in in_slices([_key(target) for target in targets]):
+            known |= {row.graph: row.was_empty for row in self._database.rows(_GRAPHS, keys=keys)}
+        new: dict[Term, bool] = {}
+        for some in in_slices([target for target in targets if target not in known], ASKED_AT_ONCE):
+            query = (
+                f"SELECT ?g WHERE {{ VALUES ?g {{ {' '.join(some)} }} FILTER EXISTS {{ GRAPH ?g {{ ?s ?p ?o }} }} }}"
+            )
+            filled = {row["g"] for row in self._writer.store.select(query)}
+            new |= {target: target not in filled for target in some}
+        self._database.upsert(graphs, [{"key": _key(to), "graph": to, "was_empty": empty} for to, empty in new.items()])
+        return known | new
+
+    def _sources(self, keys: set[bytes]) -> dict[bytes, dict[bytes, bool]]:
+        sources: dict[bytes, dict[bytes, bool]] = {}
+        for some in in_slices(sorted(keys)):
+            for quad, source, live in self._database.rows(_HELD, keys=some):
+                sources.setdefault(quad, {})[source] = live
+        return sources
+
+
+_GRAPHS = graphs.select().where(graphs.c.key.in_(sql.bindparam("keys", expanding=True)))
+_HELD = held.select().where(held.c.quad.in_(sql.bindparam("keys", expanding=True)))
+
+
+def _key(graph: Term) -> bytes:
+    return hashlib.blake2b(graph.encode(), digest_size=12).digest()

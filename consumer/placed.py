@@ -1,0 +1,164 @@
+"""The replica's files folder: what lies there, who put it there, and what is still to come."""
+
+import hashlib
+import os
+import threading
+import time
+from collections.abc import Collection, Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sql
+
+from shared.aside import Item, SetAside
+from shared.database import Database, in_slices, tables
+from shared.errors import BadInput
+from shared.files import path_in
+from shared.notes import Notes
+from shared.retry import pause_after
+from shared.transfer.pull import Pulled
+
+LONGEST_PAUSE = 30.0
+
+files = sql.Table(
+    "files",
+    tables,
+    sql.Column("name", sql.Text, primary_key=True),
+    sql.Column("sha256", sql.Text, index=True),
+    sql.Column("ours", sql.Boolean, nullable=False, default=False),  # we placed these bytes, so we may remove them
+    sql.Column("pending", sql.Text),  # why the file is not in place yet
+    sql.Column("asked", sql.Float, nullable=False, default=0),  # a pull that began earlier may hold older bytes
+    sql.Column("failures", sql.Integer, nullable=False, default=0),
+    sql.Column("due", sql.Float, index=True),
+)
+
+
+class PlacedFiles:
+    """Guarantee 7. A file appears by a rename, and only bytes that we placed are ever replaced or removed."""
+
+    def __init__(self, folder: Path, database: Database, notes: Notes, aside: SetAside) -> None:
+        self.folder = folder
+        self._database, self._aside = database, aside
+        self._lock = threading.Lock()
+        database.create(files)
+        aside.retriers["file"] = self._retry
+        if notes.get("files_folder") != str(folder.absolute()):
+            with database.write():
+                database.execute(files.delete())  # we placed nothing in this folder
+                notes.set("files_folder", str(folder.absolute()))
+
+    def want(self, names: Iterable[str]) -> list[str]:
+        """List these as pending. Returns those that can lie in the folder; the others are set aside."""
+        wanted, now = [], time.time()
+        with self._database.write():
+            for name in names:
+                try:
+                    path_in(self.folder, name)
+                    wanted.append(name)
+                except BadInput as error:
+                    self._set_aside(name, str(error))
+            pending = {"pending": "on its way", "asked": now, "failures": 0, "due": now}
+            self._database.upsert(files, [{"name": name, **pending} for name in wanted])
+        return wanted
+
+    def pending(self, *, due: float = float("inf"), limit: int | None = None) -> dict[str, str]:
+        """Names, with the reason for each."""
+        query = sql.select(files.c.name, files.c.pending).where(files.c.due <= due).order_by(files.c.due).limit(limit)
+        return {row.name: row.pending for row in self._database.rows(query)}
+
+    def count_pending(self) -> int:
+        return int(self._database.rows(sql.select(sql.func.count()).where(files.c.due.is_not(None)))[0][0])
+
+    def records(self, names: Sequence[str]) -> dict[str, Any]:
+        found = (self._database.rows(files.select().where(files.c.name.in_(some))) for some in in_slices(names))
+        return {row.name: row for rows in found for row in rows}
+
+    def holding(self, sha256: str) -> Path | None:
+        found = self._database.rows(sql.select(files.c.name).filter_by(sha256=sha256).limit(1))
+        try:
+            return path_in(self.folder, found[0].name) if found else None
+        except BadInput:
+            return None
+
+    def place(self, arrived: Sequence[Pulled], began: float) -> None:
+        """Take in the outcomes of a pull that began at that time."""
+        with self._lock:
+            records = self.records([pulled.name for pulled in arrived])
+            wanted = [pulled for pulled in arrived if pulled.name in records]
+            moves, outcomes = [], {}
+            for pulled in wanted:
+                try:
+                    if pulled.path and (path := self._place_for(pulled, records[pulled.name].ours)):
+                        moves.append((pulled, path))
+                    outcomes[pulled.name] = pulled.error
+                except (BadInput, OSError) as error:
+                    self._set_aside(pulled.name, str(error))
+                    self._database.execute(files.update().filter_by(name=pulled.name).values(pending=None, due=None))
+            # The claim comes before the rename: after a crash between them, the file must count as ours.
+            self._database.upsert(files, [{"name": pulled.name, "ours": True} for pulled, _ in moves])
+            outcomes |= self._move(moves)
+            rows = [_outcome(each, outcomes[each.name], records[each.name]) for each in wanted if each.name in outcomes]
+            with self._database.write():
+                asked = {name: row.asked for name, row in self.records([row["name"] for row in rows]).items()}
+                self._database.upsert(files, [row for row in rows if asked[row["name"]] <= began])
+                self._aside.remove("file", [row["name"] for row in rows if not row["pending"]])
+        for pulled in arrived:
+            if pulled.path:
+                pulled.path.unlink(missing_ok=True)
+
+    def remove(self, names: Collection[str]) -> None:
+        with self._lock:
+            for name, record in self.records(list(names)).items():
+                try:
+                    if record.ours and not (path := path_in(self.folder, name)).is_dir():
+                        path.unlink()
+                except (BadInput, FileNotFoundError, NotADirectoryError):
+                    pass  # gone already, or now behind a link, and so not ours
+            with self._database.write():
+                for some in in_slices(list(names)):
+                    self._database.execute(files.delete().where(files.c.name.in_(some)))
+                self._aside.remove("file", names)
+
+    def _place_for(self, pulled: Pulled, ours: bool) -> Path | None:
+        """Where to move the file, or `None` if someone else has put the same bytes there."""
+        path = path_in(self.folder, pulled.name)
+        if not os.path.lexists(path) or (ours and not path.is_dir()):
+            return path
+        if path.is_file():
+            with path.open("rb") as present:
+                if hashlib.file_digest(present, "sha256").hexdigest() == pulled.sha256:
+                    return None
+        raise BadInput(f"{path} holds something else, which deltasync did not put there; move it away and retry")
+
+    def _move(self, moves: list[tuple[Pulled, Path]]) -> dict[str, str]:
+        errors: dict[str, str] = {}
+        folders: set[Path] = set()
+        for pulled, path in moves:
+            assert pulled.path
+            try:
+                path.parent.mkdir(parents=True, exist_ok=True)
+                pulled.path.replace(path)
+                folders.update(path.parents[: pulled.name.count("/") + 1])
+            except OSError as error:
+                errors[pulled.name] = str(error)
+        for folder in folders:
+            descriptor = os.open(folder, os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)
+        return errors
+
+    def _set_aside(self, name: str, reason: str) -> None:
+        self._aside.add(Item("file", name, f"share://{name}", reason))
+
+    def _retry(self, item: Item) -> None:
+        path_in(self.folder, item.key)
+        self.want([item.key])
+
+
+def _outcome(pulled: Pulled, error: str | None, record: Any) -> dict[str, Any]:
+    if not error:
+        return {"name": pulled.name, "sha256": pulled.sha256, "pending": None, "failures": 0, "due": None}
+    due = time.time() + pause_after(record.failures + 1, first=0.5, longest=LONGEST_PAUSE)
+    return {"name": pulled.name, "sha256": record.sha256, "pending": error, "failures": record.failures + 1, "due": due}

@@ -1,0 +1,33 @@
+"""The routes that only a consumer has."""
+
+from typing import TYPE_CHECKING, Any
+
+import flask
+
+from shared.service.web import allow, number
+
+if TYPE_CHECKING:
+    from consumer.service import Consumer
+
+
+def consumer_routes(consumer: "Consumer") -> flask.Blueprint:
+    routes = flask.Blueprint("consumer", __name__)
+
+    @routes.post("/ingest")
+    @allow("read")
+    def ingest() -> dict[str, Any]:
+        consumer.polling.wake()
+        return {"polling": True}
+
+    @routes.post("/start-over")
+    def start_over() -> dict[str, Any]:
+        consumer.follower.ask_to_start_over()
+        consumer.polling.wake()
+        return {"starting_over": True}
+
+    @routes.get("/pending-files")
+    def pending_files() -> dict[str, Any]:
+        pending = consumer.fetcher.placed.pending(limit=number("limit", 1000)) if consumer.fetcher else {}
+        return {"files": [{"iri": f"share://{name}", "reason": reason} for name, reason in pending.items()]}
+
+    return routes

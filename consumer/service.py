@@ -1,0 +1,96 @@
+"""Assembles the consumer."""
+
+from collections.abc import Callable
+from typing import Any
+
+import requests
+
+from consumer.fetching import Fetcher
+from consumer.follower import LONG_POLL_SECONDS, Follower
+from consumer.placed import PlacedFiles
+from consumer.routes import consumer_routes
+from consumer.settings import ConsumerSettings
+from shared.errors import BadInput, Outage
+from shared.feed.client import FeedClient
+from shared.files import STAGING
+from shared.http import check_url, new_session, public_url
+from shared.journal.journal import Journal
+from shared.retry import retry
+from shared.service.keeper import Keeper
+from shared.service.node import Node
+from shared.transfer.pull import Puller
+from shared.transfer.serve import ABSENT
+
+FEATURES: list[Callable[["Consumer"], None]] = []
+
+ONCE_ATTEMPTS = 7  # about five seconds of an outage
+
+
+class Consumer(Node):
+    role = "consumer"
+    settings: ConsumerSettings
+
+    def __init__(self, settings: ConsumerSettings) -> None:
+        self.producer_url = public_url(check_url(settings.producer)).rstrip("/").removesuffix("/feed")
+        if settings.interval is not None and settings.interval <= 0:
+            raise BadInput("--interval must be more than 0; leave it out for long-polling")
+        super().__init__(settings)
+        self.fetcher = self._fetcher()
+        self.replica_keeper = Keeper(self, "replica ")
+        self.follower = Follower(self, FeedClient(self.producer_url, self.producer_session))
+        if settings.interval:
+            self.polling = self.work("following", self.follower.poll, idle=None)
+            self.schedule(settings.interval, self.polling.wake, first=settings.interval)
+        else:
+            self.polling = self.work("following", lambda: self.follower.poll(LONG_POLL_SECONDS), idle=0)
+        self.routes.append(consumer_routes(self))
+        self.reporters.append(self._replica_status)
+        for feature in FEATURES:
+            feature(self)
+
+    def producer_session(self) -> requests.Session:
+        return new_session(self.producer_url, self.read_token)
+
+    def data_journal(self) -> Journal | None:
+        return self.follower.replica.journal if self.follower.replica else None
+
+    def run_once(self) -> None:
+        """Catch up with data, history and files. A file that the producer does not have stays pending."""
+        self.replica_keeper.replay_worker.start()
+        while retry(self.follower.poll, attempts=ONCE_ATTEMPTS):
+            pass
+        for keeper in (self.replica_keeper, self.keeper):
+            retry(keeper.catch_up, attempts=ONCE_ATTEMPTS)
+        for name, reason in (self.fetcher.finish() if self.fetcher else {}).items():
+            if reason != ABSENT:
+                raise Outage(f"share://{name} could not be fetched: {reason}")
+
+    def _fetcher(self) -> Fetcher | None:
+        if not (folder := self.settings.files):
+            return None
+        folder.mkdir(parents=True, exist_ok=True)
+        placed = PlacedFiles(folder, self.database, self.notes, self.aside)
+        # Consumers may share a files folder, and a rename needs the same file system.
+        staging = folder / STAGING / self.journal.id
+        memory = self.folder.path / "tuning.json"
+        puller = Puller(
+            self.producer_url, self.producer_session, staging, self.settings.transfer, placed.holding, memory
+        )
+        fetcher = Fetcher(placed, puller, self.stopping)
+        self.closers.append(puller.close)
+        self.work("pending files", fetcher.retry_due, idle=0.5)
+        return fetcher
+
+    def _replica_status(self) -> dict[str, Any]:
+        replica = self.follower.replica
+        return {
+            "from": self.producer_url,
+            "log": replica.journal.id if replica else None,
+            "sequence": replica.sequence if replica else 0,
+            "received_sequence": replica.journal.head().sequence if replica else 0,
+            "history_sequence": self.replica_keeper.history_sequence,
+            "pending_files": self.fetcher.placed.count_pending() if self.fetcher else 0,
+            "spared_deletes": self.notes.get("spared_deletes", 0),
+            "own_log": self.journal.id,
+            "own_sequence": self.journal.head().sequence,
+        }

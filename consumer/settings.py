@@ -1,0 +1,19 @@
+"""The consumer's settings."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from shared.service.settings import NodeSettings
+from shared.settings import group, setting
+from shared.transfer.settings import TransferSettings
+
+
+@dataclass(kw_only=True)
+class ConsumerSettings(NodeSettings):
+    producer: str = setting("The address of the service to follow.", flag="--from", metavar="URL")
+    interval: float | None = setting("Poll this often instead of long-polling.", None, metavar="SECONDS")
+    files: Path | None = setting("The folder for files. Without it none are pulled.", None, metavar="DIR")
+    file_wait: float = setting("How long triples wait while no file arrives.", 60, metavar="SECONDS")
+    map_graph: list[str] = setting("Replay one graph into another; * may end the source.", [], metavar="FROM=TO")
+    own_graph: list[str] = setting("Own this graph though it was not empty; * may end it.", [], metavar="IRI")
+    transfer: TransferSettings = group(TransferSettings)

@@ -1,0 +1,1 @@
+"""Demonstrations that run real services, and check their own outcome."""

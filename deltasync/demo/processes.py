@@ -1,0 +1,91 @@
+"""A service in a process of its own, as an operator would start it."""
+
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+from deltasync.reach import Service
+from shared.errors import DeltasyncError, Outage
+from shared.service.folder import DataFolder
+
+T = TypeVar("T")
+
+
+def wait_until(condition: Callable[[], T], what: str, seconds: float = 120, pause: float = 0.02) -> T:
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        if time.monotonic() > deadline:
+            raise DeltasyncError(f"waited {seconds:g} s for {what}")
+        time.sleep(pause)
+    return result
+
+
+class ServiceProcess:
+    """It takes a free port, and the same one after a restart. `api` holds its admin token."""
+
+    def __init__(self, command: str, data: Path, *arguments: object, variables: dict[str, str] | None = None) -> None:
+        self.command, self.folder, self.arguments = command, DataFolder(data), list(map(str, arguments))
+        self.variables = variables or {}
+        self.log = data.with_name(data.name + ".log")
+        self.url = ""
+
+    def start(self) -> Self:
+        port = self.url.rpartition(":")[2] or "0"
+        command = [self.command, "--data", str(self.folder.path), "--port", port, *self.arguments]
+        # Variables that are meant for the user's own services must not reach these.
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith("DELTASYNC_")}
+        self.log.parent.mkdir(parents=True, exist_ok=True)
+        with self.log.open("a") as log:
+            self.process = subprocess.Popen(
+                [sys.executable, "-m", "deltasync", *command], env=inherited | self.variables, stdout=log, stderr=log
+            )
+        try:
+            wait_until(self._serves, f"the {self.command} to start")
+        except BaseException:
+            self.kill()
+            raise
+        return self
+
+    def token(self, name: str) -> str:
+        return self.folder.token(name, None)
+
+    def status(self) -> Any:
+        return self.api.get("/status")
+
+    def wait_for(self, seconds: float = 120, **wanted: object) -> Any:
+        """The status, once it has those values."""
+        try:
+            return wait_until(lambda: wanted.items() <= (now := self.status()).items() and now, str(wanted), seconds)
+        except DeltasyncError as error:
+            raise DeltasyncError(f"{error}; the {self.command} says {self.status()}") from None
+
+    def kill(self) -> None:
+        self.process.kill()
+        self.process.wait()
+
+    def stop(self) -> int:
+        self.process.terminate()
+        return self.process.wait()
+
+    def __enter__(self) -> Self:
+        return self.start()
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    def _serves(self) -> bool:
+        if self.process.poll() is not None:
+            raise DeltasyncError(f"the {self.command} ended at its start: {self.log.read_text()[-2000:]}")
+        found = self.folder.read("service.json")
+        if not found or found["pid"] != self.process.pid:
+            return False
+        self.url = found["url"]
+        self.api = Service(self.url, self.token("admin"))
+        try:
+            return bool(self.api.get("/health"))
+        except Outage:
+            return False

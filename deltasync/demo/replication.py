@@ -1,0 +1,84 @@
+"""The main job: webhook to history to replica, with a file and a kill."""
+
+import filecmp
+import hashlib
+import os
+import time
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from pathlib import Path
+
+from deltasync.demo.processes import ServiceProcess, wait_until
+from deltasync.demo.workload import Workload, delta_json
+from deltasync.reach import Service
+from shared.changesets import ChangeSet
+from shared.readers.admission import Admission
+from shared.readers.files import read_file
+from shared.terms import TYPE
+from shared.vocabulary import DEFAULT_GRAPH, FILE, HISTORY_GRAPH
+
+DATA = f'SELECT ?g ?s ?p ?o {{ GRAPH ?g {{}} FILTER(!STRSTARTS(STR(?g), "{HISTORY_GRAPH}")) GRAPH ?g {{ ?s ?p ?o }} }}'
+
+
+def run(folder: Path, rdf_file: Path | None) -> bool:
+    data = _read(rdf_file) if rdf_file else list(islice(Workload(name="import").imports(), 20))
+    edits = list(islice(Workload().edits(), 2000))
+    here, there = folder / "producer-files", folder / "consumer-files"
+    here.mkdir()
+    with ServiceProcess("producer", folder / "producer", "--files", here) as producer:
+        token = {"DELTASYNC_TOKEN": producer.token("read")}
+        options = ("--from", producer.url, "--files", there)
+        with ServiceProcess("consumer", folder / "consumer", *options, variables=token) as consumer:
+            print(f"A producer runs at {producer.url}, and a consumer at {consumer.url}.")
+            webhook = Service(producer.url, producer.token("webhook"))
+            began = time.monotonic()
+            print(f"Sent {rdf_file or 'made-up data'} to the webhook: {_send(webhook, data):,} changes.")
+            middle = _send(webhook, edits[:1000])
+            applied = wait_until(lambda: consumer.status()["sequence"], "the first changes")
+            consumer.kill()
+            print(f"Sent 1,000 edits, and killed the consumer at change {applied:,} of {middle:,}.")
+
+            (here / "scan.bin").write_bytes(os.urandom(5_000_000))
+            last = _send(
+                webhook, [*edits[1000:], ChangeSet(inserts=[f"<share://scan.bin> {TYPE} {FILE} <{DEFAULT_GRAPH}>"])]
+            )
+            print("Sent 1,000 more edits and a file of 5 MB, then started the consumer again.")
+            status = consumer.start().wait_for(3600, sequence=last, pending_files=0)
+            current = time.monotonic() - began
+            for service in (producer, consumer):
+                service.wait_for(3600, history_sequence=last)
+            complete = time.monotonic() - began
+            print(f"{last:,} changes: replica current after {current:.1f} s, both histories after {complete:.1f} s.")
+
+            ours, theirs = _quads(producer), _quads(consumer)
+            same_file = (there / "scan.bin").exists() and filecmp.cmp(
+                here / "scan.bin", there / "scan.bin", shallow=False
+            )
+            print(f"Quads: {len(ours):,} at the producer, {len(theirs):,} in the replica, {len(ours ^ theirs)} differ.")
+            print(f"The file is {'the same' if same_file else 'different'}.")
+            set_aside = status["set_aside"] + producer.status()["set_aside"]
+            equal = ours == theirs and same_file and not set_aside
+            print("Both sides are equal." if equal else f"The sides are NOT equal; {set_aside} changes are set aside.")
+            return equal
+
+
+def _read(path: Path) -> list[ChangeSet]:
+    scope = hashlib.sha256(path.name.encode()).hexdigest()[:32]
+    with path.open("rb") as file:
+        admission = Admission(scope, f"<{DEFAULT_GRAPH}>")
+        return list(read_file(file, str(path), admission, scope=scope, base="http://example.org/demo/"))
+
+
+def _send(webhook: Service, change_sets: Iterable[ChangeSet]) -> int:
+    sets: Iterator[ChangeSet] = iter(change_sets)
+    sequence = 0
+    while some := list(islice(sets, 50)):
+        sequence = webhook.request("POST", "/delta", data=delta_json(some)).json()["sequence"]
+    return sequence
+
+
+def _quads(service: ServiceProcess) -> set[bytes]:
+    answer = service.api.request(
+        "POST", "/sparql", data={"query": DATA}, headers={"Accept": "text/tab-separated-values"}
+    )
+    return set(answer.content.splitlines()[1:])

@@ -1,0 +1,105 @@
+"""How a command reaches a service: over HTTP if it runs, and otherwise by opening its folder for the moment."""
+
+import importlib
+import logging
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from shared.errors import BadInput, DeltasyncError
+from shared.service.folder import DataFolder
+from shared.settings import secret, setting
+
+if TYPE_CHECKING:
+    import requests
+
+# For each role: its node and its settings.
+SERVICES = {
+    "producer": ("producer.service:Producer", "producer.settings:ProducerSettings"),
+    "consumer": ("consumer.service:Consumer", "consumer.settings:ConsumerSettings"),
+}
+
+
+@dataclass(kw_only=True)
+class Target:
+    data: Path | None = setting("The service's data folder.", None, metavar="DIR")
+    url: str | None = setting("The service's address, instead of --data.", None, metavar="URL")
+    admin_token: str | None = secret("The token to present with --url.")
+    token: str | None = secret("The same, for commands that only read.")
+
+
+class Service:
+    def __init__(self, url: str, token: str | None) -> None:
+        from shared.http import check_url, new_session
+
+        self.url = check_url(url).rstrip("/")
+        self._session = new_session(url, token)
+
+    def request(self, method: str, path: str, **options: Any) -> "requests.Response":
+        from shared.http import CONNECT_SECONDS, reaching, reason_of
+
+        with reaching(self.url):
+            response = self._session.request(method, self.url + path, timeout=(CONNECT_SECONDS, None), **options)
+        if response.status_code == 401:
+            raise DeltasyncError(f"{self.url} refuses the token; with --url, set DELTASYNC_ADMIN_TOKEN")
+        if not response.ok:
+            raise DeltasyncError(reason_of(response))
+        return response
+
+    def get(self, path: str, **query: Any) -> Any:
+        return self.request("GET", path, params=query).json()
+
+    def post(self, path: str, body: Any = None) -> Any:
+        return self.request("POST", path, json=body or {}).json()
+
+    def stream(self, path: str, **query: Any) -> Iterator[bytes]:
+        from shared.http import reaching
+
+        response = self.request("GET", path, params=query, stream=True, headers={"Accept-Encoding": "identity"})
+        with reaching(self.url), response:
+            yield from response.iter_content(1 << 16)
+
+
+@contextmanager
+def reach(target: Target, *, writes: bool = True, create: str | None = None) -> Iterator[Service]:
+    """`writes=False` needs no lock, and must not touch the embedded store. `create` is the role for a new folder."""
+    if target.url:
+        yield Service(target.url, target.admin_token or target.token)
+        return
+    if not target.data:
+        raise BadInput("give --data, the service's data folder, or --url")
+    folder = DataFolder(target.data)
+    if not (role := folder.role or create):
+        raise BadInput(f"{folder.path} is no deltasync data folder")
+    with ExitStack() as stack:
+        url = folder.service_url() or stack.enter_context(_served_here(folder, role, writes))
+        yield Service(url, folder.token("admin", None))
+
+
+@contextmanager
+def _served_here(folder: DataFolder, role: str, writes: bool) -> Iterator[str]:
+    """The same routes on a loopback port, so that a command has one way to do its work."""
+    import msgspec
+    from werkzeug.serving import make_server
+
+    from shared.service.server import opened
+
+    kind, shape = map(_imported, SERVICES[role])
+    saved = {**(folder.read("settings.json") or {}), "data": str(folder.path), "log_level": "warning"}
+    settings = msgspec.convert(saved, shape, dec_hook=lambda kind, value: kind(value))
+    logging.getLogger("werkzeug").setLevel(logging.ERROR)
+    with opened(kind, settings, lock=writes) as node:
+        server = make_server("127.0.0.1", 0, node.app, threaded=True)
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.port}"
+        finally:
+            server.shutdown()
+
+
+def _imported(name: str) -> Any:
+    module, _, attribute = name.partition(":")
+    return getattr(importlib.import_module(module), attribute)

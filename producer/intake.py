@@ -1,0 +1,49 @@
+"""Records bodies and files as commits."""
+
+import hashlib
+from collections.abc import Callable, Iterable
+from itertools import islice
+from typing import Any
+
+import msgspec
+
+from producer.rules import Rules
+from producer.tally import Tally
+from shared.aside import Item, SetAside
+from shared.changes import Origin
+from shared.changesets import ChangeSet, changes_of
+from shared.journal.draft import Draft
+from shared.journal.journal import Journal
+from shared.readers.admission import Admission
+from shared.terms import Term
+
+NAMED_IN_ANSWER = 100
+
+
+class Intake:
+    def __init__(self, journal: Journal, rules: Rules, default_graph: Term, aside: SetAside, dropped: Tally) -> None:
+        self.rules = rules
+        self._journal, self._default_graph, self._aside, self._dropped = journal, default_graph, aside, dropped
+
+    def record(
+        self, origin: Origin, read: Callable[[Admission], Iterable[ChangeSet]], graph: Term | None = None
+    ) -> dict[str, Any]:
+        """All of it or, after any error, nothing. Returns the answer for the sender."""
+        admission = Admission(self._journal.id, graph or self._default_graph, self.rules.reason)
+        draft = Draft(origin, changes_of(read(admission)))
+        answer: dict[str, Any] = {}
+        if admission.illegal:
+            with self._journal.database.write():
+                position = self._journal.append(draft)
+                for batch in admission.illegal.batches():
+                    self._aside.add(*(_item(position.sequence, *msgspec.json.decode(entry)) for entry in batch))
+            named = map(msgspec.json.decode, islice(admission.illegal, NAMED_IN_ANSWER))
+            answer["set_aside"] = [{"quad": quad[:1000], "reason": reason} for quad, reason in named]
+        else:
+            position = self._journal.append(draft) if draft.count else self._journal.head()
+        self._dropped.add(admission.dropped)
+        return {"sequence": position.sequence, "changes": draft.count, "dropped": admission.dropped, **answer}
+
+
+def _item(sequence: int, quad: str, reason: str) -> Item:
+    return Item("illegal quad", hashlib.sha256(quad.encode()).hexdigest(), quad, reason, sequence, quad.encode())

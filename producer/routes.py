@@ -1,0 +1,99 @@
+"""The webhook, pushes, `/deltas` and the files."""
+
+import re
+import shutil
+import tempfile
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import flask
+import msgspec
+from werkzeug.exceptions import RequestEntityTooLarge
+
+from producer.deltas import history_page
+from shared import terms
+from shared.errors import BadInput, TooLarge
+from shared.files import path_in
+from shared.history.triples import History
+from shared.limits import MB, PUSH_BYTES
+from shared.readers.deltas import read_deltas
+from shared.readers.files import read_file
+from shared.service.web import allow, allow_all, compressed, grant, number
+from shared.transfer.serve import file_routes
+
+if TYPE_CHECKING:
+    from producer.service import Producer
+
+
+def webhook_routes(producer: "Producer") -> flask.Blueprint:
+    routes = flask.Blueprint("webhook", __name__)
+
+    @routes.post("/delta")
+    @allow("webhook")
+    def delta() -> dict[str, Any]:
+        flask.request.max_content_length = producer.settings.max_body * MB
+        with tempfile.SpooledTemporaryFile(4 * MB) as body:
+            try:
+                shutil.copyfileobj(flask.request.stream, body)
+            except RequestEntityTooLarge:
+                raise TooLarge(f"the body is past the limit of {producer.settings.max_body} MB (--max-body)") from None
+            body.seek(0)
+            try:
+                answer = producer.intake.record("webhook", lambda admission: read_deltas(body, admission))
+            except BadInput as error:
+                producer.refusals.keep(body, str(error))
+                raise
+        return {key: answer[key] for key in ("sequence", "set_aside") if key in answer}
+
+    @routes.after_request
+    def count_refusal(response: flask.Response) -> flask.Response:
+        if response.status_code >= 400:
+            producer.refusals.count(response.status_code, response.get_json()["error"])
+        return response
+
+    return routes
+
+
+def producer_routes(producer: "Producer") -> flask.Blueprint:
+    routes = flask.Blueprint("producer", __name__)
+
+    @routes.post("/push")
+    def push() -> dict[str, Any]:
+        flask.request.max_content_length = PUSH_BYTES
+        asked, stream = flask.request.args, flask.request.stream
+        graph, base, scope = asked.get("graph"), asked.get("base"), asked.get("scope", "")
+        if not re.fullmatch(r"[0-9a-f]{16,64}", scope):
+            raise BadInput("scope must be 16 to 64 hex digits, such as the file's SHA-256")
+        options = {"scope": scope, "syntax": asked.get("format"), "base": base and terms.iri(base)[1:-1]}
+        try:
+            return producer.intake.record(
+                "push",
+                lambda admission: read_file(stream, asked.get("name", "the file"), admission, **options),  # type: ignore[arg-type]
+                terms.iri(graph) if graph else None,
+            )
+        except BadInput:
+            while stream.read(MB):  # the sender reads no answer before it has sent all
+                pass
+            raise
+
+    @routes.get("/deltas")
+    @allow("read")
+    def deltas() -> flask.Response:
+        if "sequence" not in flask.request.args:
+            raise BadInput("the parameter `sequence` is missing")
+        history = History(producer.journal.id, first=not producer.settings.separate_history)
+        page = history_page(producer.journal, history, grant().view, number("sequence", 0))
+        return compressed([msgspec.json.encode(page)], "application/json")
+
+    def locate(names: Sequence[str]) -> dict[str, Path]:
+        found = {}
+        if folder := producer.settings.files:
+            for name in producer.files.visible(names, grant().view):
+                with suppress(BadInput):
+                    found[name] = path_in(folder, name)
+        return found
+
+    routes.register_blueprint(allow_all("read", file_routes(locate)))
+    return routes

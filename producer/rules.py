@@ -1,0 +1,64 @@
+"""What is recorded, and what is dropped before the journal."""
+
+from functools import lru_cache
+
+from producer.settings import RuleSettings
+from shared.errors import BadInput
+from shared.feed.view import matches
+from shared.settings import listed
+from shared.terms import Term
+from shared.vocabulary import is_bookkeeping
+
+PRIVATE_GRAPHS = {
+    "system": [
+        *("http://www.openlinksw.com/*", "http://www.w3.org/ns/ldp#", "http://www.w3.org/2002/07/owl#"),
+        *("http://localhost:8890/DAV*", "http://localhost:8890/sparql", "http://localuriqaserver/*"),
+        *("urn:activitystreams-owl:map", "urn:core:services:sparql"),
+    ],
+    "sessions": ["http://mu.semte.ch/graphs/sessions"],
+    "credentials": [],
+}
+SESSIONS = "<http://mu.semte.ch/sessions/"
+CREDENTIALS = [f"<http://mu.semte.ch/vocabularies/account/{name}>" for name in ("password", "salt", "key")]
+
+
+class Rules:
+    """Each `*_reason` names the rule that drops a quad with that term, or is `None`. Exclusion wins."""
+
+    def __init__(self, settings: RuleSettings) -> None:
+        included = listed(settings.include_private)
+        if unknown := included - set(PRIVATE_GRAPHS):
+            raise BadInput(f"--include-private takes system, sessions or credentials, not {min(unknown)!r}")
+        self._private = {kind: frozenset(graphs) for kind, graphs in PRIVATE_GRAPHS.items() if kind not in included}
+        self._graphs = listed(settings.include_graph), listed(settings.exclude_graph)
+        self._predicates = listed(settings.include_predicate), listed(settings.exclude_predicate)
+        self._included_subjects = tuple(f"<{prefix.rstrip('*')}" for prefix in listed(settings.include_subject))
+        self._excluded_subjects = tuple(f"<{prefix.rstrip('*')}" for prefix in listed(settings.exclude_subject))
+        self.graph_reason = lru_cache(16_384)(self._graph_reason)
+        self.predicate_reason = lru_cache(16_384)(self._predicate_reason)
+
+    def reason(self, subject: Term, predicate: Term, graph: Term) -> str | None:
+        return self.graph_reason(graph) or self.predicate_reason(predicate) or self.subject_reason(subject)
+
+    def subject_reason(self, subject: Term) -> str | None:
+        if subject.startswith(SESSIONS) and "sessions" in self._private:
+            return "sessions"
+        left_out = self._included_subjects and not subject.startswith(self._included_subjects)
+        return "subject" if left_out or subject.startswith(self._excluded_subjects) else None
+
+    def _graph_reason(self, graph: Term) -> str | None:
+        if is_bookkeeping(graph):
+            return "history"
+        for kind, graphs in self._private.items():
+            if matches(graph[1:-1], graphs):
+                return kind
+        return None if _passes(graph, *self._graphs) else "graph"
+
+    def _predicate_reason(self, predicate: Term) -> str | None:
+        if predicate in CREDENTIALS and "credentials" in self._private:
+            return "credentials"
+        return None if _passes(predicate, *self._predicates) else "predicate"
+
+
+def _passes(term: Term, included: frozenset[str], excluded: frozenset[str]) -> bool:
+    return (not included or matches(term[1:-1], included)) and not matches(term[1:-1], excluded)

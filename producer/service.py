@@ -1,0 +1,41 @@
+"""Assembles the producer."""
+
+from collections.abc import Callable
+
+from producer.intake import Intake
+from producer.refusals import Refusals
+from producer.routes import producer_routes, webhook_routes
+from producer.rules import Rules
+from producer.settings import ProducerSettings
+from producer.tally import Tally
+from shared import terms
+from shared.errors import BadInput
+from shared.files import FileIndex
+from shared.service.node import Node
+from shared.service.tokens import Grant
+
+FEATURES: list[Callable[["Producer"], None]] = []
+
+
+class Producer(Node):
+    role = "producer"
+    settings: ProducerSettings
+
+    def __init__(self, settings: ProducerSettings) -> None:
+        if settings.files and not settings.files.is_dir():
+            raise BadInput(f"--files: {settings.files} is not a folder")
+        super().__init__(settings, history_role="separate" if settings.separate_history else "producer")
+        self.tokens.add(self.folder.token("webhook", settings.webhook_token), Grant("webhook", frozenset({"webhook"})))
+        self.files = FileIndex(self.journal)
+        dropped, refused = Tally(self.database, self.notes, "dropped"), Tally(self.database, self.notes, "refused")
+        self.intake = Intake(
+            self.journal, Rules(settings.rules), terms.iri(settings.default_graph), self.aside, dropped
+        )
+        self.refusals = Refusals(self.folder.path / "refused", refused)
+
+        self.routes += [webhook_routes(self), producer_routes(self)]
+        self.reporters += [self.refusals.status, lambda: {"dropped": dropped.counts()}]
+        self.closers += [dropped.save, refused.save]
+        self.every(1, "counts", lambda: (dropped.save(), refused.save()))  # type: ignore[func-returns-value]
+        for feature in FEATURES:
+            feature(self)

@@ -1,0 +1,32 @@
+"""The producer's settings."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from shared.limits import BODY_BYTES, MB
+from shared.service.settings import NodeSettings
+from shared.settings import group, secret, setting
+from shared.transfer.settings import TransferSettings
+from shared.vocabulary import DEFAULT_GRAPH
+
+
+@dataclass(kw_only=True)
+class RuleSettings:
+    include_graph: list[str] = setting("Record only these graphs; * may end each.", [], metavar="IRI")
+    exclude_graph: list[str] = setting("Drop this graph; * may end it.", [], metavar="IRI")
+    include_predicate: list[str] = setting("Record only these predicates; * may end each.", [], metavar="IRI")
+    exclude_predicate: list[str] = setting("Drop this predicate; * may end it.", [], metavar="IRI")
+    include_subject: list[str] = setting("Record only subjects that start so.", [], metavar="PREFIX")
+    exclude_subject: list[str] = setting("Drop subjects that start so.", [], metavar="PREFIX")
+    include_private: list[str] = setting("Record these too: system, sessions or credentials.", [], metavar="KIND")
+
+
+@dataclass(kw_only=True)
+class ProducerSettings(NodeSettings):
+    files: Path | None = setting("The folder that share:// IRIs point into.", None, metavar="DIR")
+    default_graph: str = setting("The graph for quads that name none.", DEFAULT_GRAPH, metavar="IRI")
+    max_body: int = setting("The largest webhook body, in megabytes.", BODY_BYTES // MB, metavar="MB")
+    separate_history: bool = setting("Write history to a graph of its own, beside another log's.", False)
+    webhook_token: str | None = secret("The token for POST /delta.")
+    rules: RuleSettings = group(RuleSettings)
+    transfer: TransferSettings = group(TransferSettings)

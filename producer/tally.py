@@ -1,0 +1,31 @@
+"""Counts that last across restarts, without a disk sync for each."""
+
+import threading
+from collections import Counter
+from collections.abc import Mapping
+
+from shared.database import Database
+from shared.notes import Notes
+
+
+class Tally:
+    def __init__(self, database: Database, notes: Notes, name: str) -> None:
+        self._database, self._notes, self._name = database, notes, name
+        self._unsaved: Counter[str] = Counter()
+        self._lock = threading.Lock()
+
+    def add(self, counts: Mapping[str, int]) -> None:
+        if counts:
+            with self._lock:
+                self._unsaved.update(counts)
+
+    def counts(self) -> dict[str, int]:
+        with self._lock:
+            return dict(Counter(self._notes.get(self._name, {})) + self._unsaved)
+
+    def save(self) -> None:
+        if self._unsaved:
+            with self._lock:
+                with self._database.write():
+                    self._notes.set(self._name, Counter(self._notes.get(self._name, {})) + self._unsaved)
+                self._unsaved.clear()

@@ -1,0 +1,81 @@
+import contextlib
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from consumer.service import Consumer
+from consumer.settings import ConsumerSettings
+from producer.service import Producer
+from producer.settings import ProducerSettings
+from shared.database import Database
+from shared.journal.journal import Journal
+from shared.service.folder import DataFolder
+from tests.support.services import Services
+from tests.support.virtuoso import Virtuoso
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def database(tmp_path):
+    with contextlib.closing(Database(tmp_path / "journal.sqlite")) as database:
+        yield database
+
+
+@pytest.fixture
+def journal(database):
+    return Journal.own(database)
+
+
+@pytest.fixture
+def services(tmp_path):
+    with Services(tmp_path) as services:
+        yield services
+
+
+@pytest.fixture
+def node(tmp_path):
+    """Makes a node in this process, not started: `node("producer", files=...)`. Its `app.test_client()` serves it."""
+    kinds = {"producer": (Producer, ProducerSettings), "consumer": (Consumer, ConsumerSettings)}
+    with contextlib.ExitStack() as stack:
+
+        def make(role, name=None, **options):
+            kind, shape = kinds[role]
+            folder = DataFolder(tmp_path / (name or role))
+            folder.take(role)
+            made = kind(shape(data=folder.path, **options))
+            made.closers.insert(0, folder.release)
+            stack.callback(made.stop)
+            return made
+
+        yield make
+
+
+@pytest.fixture(scope="session")
+def virtuosos(tmp_path_factory):
+    """Gives the Virtuoso of a version, emptied. Each is started once, at first use."""
+    running = {}
+    with contextlib.ExitStack() as stack:
+
+        def emptied(version):
+            if version not in running:
+                running[version] = stack.enter_context(Virtuoso(tmp_path_factory.mktemp("virtuoso"), version))
+            elif running[version].process.poll() is not None:
+                running[version].start()
+            running[version].clear()
+            return running[version]
+
+        yield emptied
+
+
+@pytest.fixture
+def virtuoso(virtuosos):
+    return virtuosos("7.2.16")
+
+
+@pytest.fixture(params=["7.2.16", "7.2.5"])
+def each_virtuoso(virtuosos, request):
+    return virtuosos(request.param)

@@ -1,0 +1,84 @@
+"""A real Virtuoso on loopback, for tests and benchmarks."""
+
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import requests
+
+from tests.support.programs import free_port, listens, missing, wait_for
+
+CONFIGURATION = """\
+[Database]
+DatabaseFile=virtuoso.db
+ErrorLogFile=virtuoso.log
+LockFile=virtuoso.lck
+TransactionFile=virtuoso.trx
+xa_persistent_file=virtuoso.pxa
+[TempDatabase]
+DatabaseFile=temp.db
+TransactionFile=temp.trx
+[Parameters]
+ServerPort=127.0.0.1:{sql_port}
+DisableUnixSocket=1
+CaseMode=2
+NumberOfBuffers={buffers}
+MaxDirtyBuffers={dirty}
+[HTTPServer]
+ServerPort=127.0.0.1:{port}
+ServerThreads=10
+[SPARQL]
+ResultSetMaxRows=10000
+"""
+
+
+def binaries():
+    """Each installed Virtuoso by its version. `VIRTUOSO_BINARIES` lists those that are not on the PATH."""
+    found = {}
+    for binary in filter(None, [shutil.which("virtuoso-t"), *os.environ.get("VIRTUOSO_BINARIES", "").split(":")]):
+        banner = subprocess.run([binary, "-?"], capture_output=True, text=True)
+        found[re.search(r"Version (\d+\.\d+\.\d+)", banner.stdout + banner.stderr)[1]] = Path(binary)
+    return found
+
+
+class Virtuoso:
+    def __init__(self, folder, version="7.2.16", buffers=20_000):
+        self.binary = binaries().get(version) or missing(f"Virtuoso {version} is not installed: see VIRTUOSO_BINARIES")
+        self.folder, self.port, self.sql_port = Path(folder), free_port(), free_port()
+        self.url = f"http://127.0.0.1:{self.port}/sparql"
+        self.folder.mkdir(parents=True, exist_ok=True)
+        settings = {"port": self.port, "sql_port": self.sql_port, "buffers": buffers, "dirty": buffers * 3 // 4}
+        (self.folder / "virtuoso.ini").write_text(CONFIGURATION.format(**settings))
+
+    def __enter__(self):
+        self.start()
+        self.sql("GRANT SPARQL_UPDATE TO \"SPARQL\"; DB.DBA.RDF_DEFAULT_USER_PERMS_SET('nobody', 7);")
+        return self
+
+    def __exit__(self, *_):
+        self.kill()
+
+    def start(self):
+        command = [self.binary, "+configfile", "virtuoso.ini", "+foreground"]
+        self.process = subprocess.Popen(command, cwd=self.folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        wait_for(lambda: listens(self.sql_port) and listens(self.port), 120, "Virtuoso to start")
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+        (self.folder / "virtuoso.lck").unlink(missing_ok=True)
+
+    def sql(self, statements):
+        isql = next(path for name in ("isql-vt", "isql") if (path := self.binary.with_name(name)).exists())
+        command = [isql, f"127.0.0.1:{self.sql_port}", "dba", "dba", f"exec={statements}"]
+        answer = subprocess.run(command, capture_output=True, text=True, check=True)
+        assert "*** Error" not in answer.stderr + answer.stdout, answer.stderr
+        return answer.stdout
+
+    def update(self, text):
+        requests.post(self.url, data={"update": text}).raise_for_status()
+
+    def clear(self):
+        self.sql("delete from DB.DBA.RDF_QUAD where G <> iri_to_id('http://www.openlinksw.com/schemas/virtrdf#');")

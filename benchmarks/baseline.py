@@ -1,0 +1,58 @@
+"""The peers' strategy at its best: for each change set one DELETE DATA and one INSERT DATA, prepared beforehand."""
+
+import time
+from itertools import count
+from urllib.parse import urlencode
+
+from shared.changes import Commit, Run, count_changes
+from shared.changesets import changes_of
+from shared.history.triples import History
+from shared.http import new_session
+from shared.stores.endpoint import RESULTS
+from shared.stores.protocol import as_update
+from shared.vocabulary import DE
+
+
+def changes_in(change_sets):
+    """Counted as the journal counts them, each set on its own."""
+    return sum(1 for each in change_sets for _ in changes_of([each]))
+
+
+def baseline(url, change_sets):
+    """Changes a second."""
+    updates = [
+        as_update(verb, quads)
+        for each in change_sets
+        for verb, quads in (("DELETE", each.deletes), ("INSERT", each.inserts))
+        if quads
+    ]
+    return changes_in(change_sets) / sum(send(url, updates))
+
+
+def history_baseline(url, change_sets):
+    """Changes a second, with seven history triples for each."""
+    updates, numbers, history = [], count(1), History("baseline", first=False)
+    for each in change_sets:
+        text = "".join(changes_of([each]))
+        run = Run(Commit(0, 0, 0, "webhook", None, ""), 1, count_changes(text), text)
+        triples = (
+            triple
+            for change in run.changes()
+            for triple in history.triples(change._replace(sequence=next(numbers)), time.time_ns() // 10**6)
+            if triple[1] != f"<{DE}graph>"
+        )
+        updates.append(as_update("INSERT", [" ".join([*triple, history.graph]) for triple in triples]))
+    return changes_in(change_sets) / sum(send(url, updates))
+
+
+def send(url, updates):
+    """The seconds that each update takes, over keep-alive."""
+    bodies = [urlencode({"update": update}).encode() for update in updates]
+    headers = {"Content-Type": "application/x-www-form-urlencoded", "Accept": RESULTS}
+    seconds = []
+    with new_session(url) as session:
+        for body in bodies:
+            began = time.perf_counter()
+            session.post(url, data=body, headers=headers).raise_for_status()
+            seconds.append(time.perf_counter() - began)
+    return seconds

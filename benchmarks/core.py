@@ -1,0 +1,134 @@
+"""The targets of docs/performance.md, each beside its baseline, on one Virtuoso in one run.
+
+python -m benchmarks.core [ROW...]
+"""
+
+import contextlib
+import io
+import statistics
+import sys
+import tempfile
+import time
+from itertools import islice
+from pathlib import Path
+
+from benchmarks.baseline import baseline, history_baseline, send
+from benchmarks.measuring import catch_up, up_to
+from deltasync.demo.processes import wait_until
+from deltasync.demo.workload import Workload, delta_json
+from deltasync.reach import Service
+from shared.changesets import ChangeSet
+from shared.stores.endpoint import Endpoint
+from shared.stores.protocol import as_update
+from tests.support.data import quad
+from tests.support.services import Services
+from tests.support.virtuoso import Virtuoso
+
+CHANGES = 250_000
+
+
+def report(name, ours, theirs, ratio, target, note, *, most=False):
+    met = ratio <= target if most else ratio >= target
+    verdict = f"{ratio:.3g}x, target {'at most' if most else 'at least'} {target}x: {'met' if met else 'SHORT'}"
+    print(f"{name}: {ours} against {theirs} = {verdict}\n    {note}", file=sys.__stdout__, flush=True)
+
+
+class Rows:
+    def __init__(self, services, url):
+        self.services, self.url = services, url
+        self.usual = None
+
+    def _catch_up(self, name, target, kind, sample, *options, changes=CHANGES, history=True, **shape):
+        theirs = baseline(self.url, list(islice(kind(Workload(2, name=f"{name}-baseline", **shape)), sample)))
+        log = up_to(kind(Workload(name=name, **shape)), changes)
+        ours = catch_up(self.services, log, "--store", self.url, *options, history=history)
+        report(f"Catch-up, {name}", f"{ours.rate:,.0f}/s", f"{theirs:,.0f}/s", ours.rate / theirs, target, ours)
+        return ours
+
+    def edits(self):
+        self.usual = self._catch_up("edits", 35, Workload.edits, 1500)
+
+    def graphs(self):
+        self._catch_up("500-graphs", 35, Workload.edits, 1500, graphs=500, milliseconds=True)
+
+    def imports(self):
+        self._catch_up("import", 2.8, Workload.imports, 150)
+
+    def cautious(self):
+        options = ("--store-dialect", "sparql")
+        self._catch_up("cautious-dialect", 8, Workload.edits, 1500, *options, changes=CHANGES // 2, history=False)
+
+    def producer(self):
+        theirs = history_baseline(self.url, list(islice(Workload(2, name="history-baseline").edits(), 800)))
+        change_sets = up_to(Workload(name="producer").edits(), CHANGES)
+        bodies = [delta_json(some) for some in iter(lambda: list(islice(change_sets, 50)), [])]
+        with self.services.producer("--store", self.url, start=False) as producer:
+            webhook = Service(producer.url, producer.token("webhook"))
+            began = time.perf_counter()
+            last = [webhook.request("POST", "/delta", data=body) for body in bodies][-1].json()["sequence"]
+            recorded = time.perf_counter() - began
+            wait_until(lambda: producer.status()["history_sequence"] == last, "history", 600, pause=0.05)
+            rate = last / (seconds := time.perf_counter() - began)
+        note = f"{last:,} changes recorded after {recorded:.1f} s, history complete after {seconds:.1f} s"
+        report("Producer", f"{rate:,.0f}/s", f"{theirs:,.0f}/s", rate / theirs, 18, note)
+
+    def latency(self):
+        direct = statistics.median(send(self.url, [as_update("INSERT", [quad("direct", value=n)]) for n in range(200)]))
+        store, seconds = Endpoint(self.url), []
+        with (
+            self.services.producer("--store", self.url, "--separate-history", start=False) as producer,
+            self.services.consumer(producer, "--store", self.url, start=False),
+        ):
+            webhook = Service(producer.url, producer.token("webhook"))
+            for number in range(200):
+                body = delta_json([ChangeSet(inserts=[quad(f"sent{number}", graph="latency")])])
+                query = (
+                    f"SELECT ?o {{ GRAPH <http://example.org/latency> {{ <http://example.org/sent{number}> ?p ?o }} }}"
+                )
+                began = time.perf_counter()
+                webhook.request("POST", "/delta", data=body)
+                wait_until(lambda: store.select(query), "the change", pause=0)  # noqa: B023
+                seconds.append(time.perf_counter() - began)
+                time.sleep(0.03)
+        ours = statistics.median(seconds)
+        note = f"95% within {statistics.quantiles(seconds, n=20)[-1] * 1000:.1f} ms, the query that sees it included"
+        report(
+            "Webhook to replica", f"{ours * 1000:.1f} ms", f"{direct * 1000:.1f} ms", ours / direct, 10, note, most=True
+        )
+
+    def wire(self):
+        if not self.usual:
+            self.edits()
+        plain = sum(len(delta_json([each])) for each in up_to(Workload(name="edits").edits(), CHANGES))
+        ours, ends = 0, 0
+        while ends < self.usual.changes:
+            options = {"params": {"after": ends}, "headers": {"Accept-Encoding": "zstd"}, "stream": True}
+            page = self.usual.producer.http("GET", "/feed", **options).raw.read()
+            ours += len(page)
+            ends = int(self.usual.producer.api.request("GET", "/feed", params={"after": ends}).text.split(":", 4)[3])
+        each = [f"{size / self.usual.changes:.1f} B" for size in (ours, plain)]
+        report("Bytes on the wire, a change", *each, plain / ours, 15, "each commit is one change set")
+
+    def tenfold(self):
+        if not self.usual:
+            self.edits()
+        log = up_to(Workload(name="tenfold").edits(), 10 * CHANGES)
+        ours, usual = catch_up(self.services, log, "--store", self.url), self.usual
+        report("Rate at 10x the log", f"{ours.rate:,.0f}/s", f"{usual.rate:,.0f}/s", ours.rate / usual.rate, 0.8, ours)
+        sizes = [f"{each.peak / 1e6:.0f} MB" for each in (ours, usual)]
+        report("Peak memory at 10x the log", *sizes, ours.peak / usual.peak, 1.5, "the consumer's worker", most=True)
+
+
+# The producer comes first, since it wants a store without another log's history.
+ROWS = ["producer", "latency", "edits", "wire", "graphs", "imports", "cautious", "tenfold"]
+
+if __name__ == "__main__":
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Virtuoso(Path(folder) / "virtuoso", buffers=340_000) as virtuoso,
+        contextlib.redirect_stdout(io.StringIO()),  # the services' logs
+        Services(Path(folder)) as services,
+    ):
+        rows = Rows(services, virtuoso.url)
+        for row in sys.argv[1:] or ROWS:
+            getattr(rows, row)()

@@ -1,0 +1,93 @@
+"""What the benchmarks of replication share."""
+
+import os
+import sys
+import time
+from dataclasses import dataclass
+from itertools import islice
+
+import psutil
+
+from deltasync.demo.processes import wait_until
+from shared.changesets import changes_of
+from shared.database import Database
+from shared.journal.draft import Draft
+from shared.journal.journal import Journal
+from tests.support.programs import free_port
+
+
+@dataclass
+class CatchUp:
+    changes: int
+    current: float  # seconds until the replica is current
+    complete: float | None  # and until its history is too
+    peak: int  # the consumer's memory, in bytes
+    producer: object
+
+    @property
+    def rate(self):
+        return self.changes / self.current
+
+    def __str__(self):
+        history = f", history complete after {self.complete:.1f} s" if self.complete else ""
+        return f"{self.changes:,} changes current after {self.current:.1f} s{history}, {self.peak / 1e6:.0f} MB"
+
+
+def up_to(change_sets, changes):
+    """Change sets until they hold about that many changes."""
+    for each in change_sets:
+        yield each
+        changes -= max(len(each.deletes), len(each.inserts))
+        if changes <= 0:
+            return
+
+
+def fill(folder, change_sets):
+    """Record each change set as a commit of its own, in the journal of a producer that is not running."""
+    database = Database(folder / "journal.sqlite")
+    journal, change_sets = Journal.own(database), iter(change_sets)
+    while some := list(islice(change_sets, 2000)):
+        with database.write():
+            journal._append([Draft("webhook", changes_of([each])) for each in some])
+    database.close()
+
+
+def catch_up(services, change_sets, *options, history=True):
+    """Times a running consumer from the poll at which it finds all these changes."""
+    # The producer's own history would take the same cores, so its store is away.
+    producer = services.producer("--store", f"http://127.0.0.1:{free_port()}/sparql")
+    consumer = services.consumer(producer, "--interval", 86_400, *options)
+    wait_until(lambda: consumer.status()["log"], "the first poll")
+    producer.stop()
+    fill(producer.data, change_sets)
+    last = producer.start().status()["sequence"]
+
+    def reached(field):
+        wait_until(lambda: consumer.status()[field] == last, field, 3600, pause=0.05)
+        return time.perf_counter() - began
+
+    began, before = time.perf_counter(), cpu_seconds()
+    consumer.api.post("/ingest")
+    current = reached("sequence")
+    if os.environ.get("SHOW_CPU"):
+        print({name: round(now - before.get(name, 0), 1) for name, now in cpu_seconds().items()}, file=sys.stderr)
+    complete = reached("history_sequence") if history else None
+    assert consumer.status()["set_aside"] == 0
+    peak = peak_memory(consumer)
+    consumer.stop()
+    return CatchUp(last, current, complete, peak, producer)
+
+
+def peak_memory(service):
+    (worker,) = psutil.Process(service.process.pid).children()
+    with open(f"/proc/{worker.pid}/status") as status:
+        return next(int(line.split()[1]) * 1024 for line in status if line.startswith("VmHWM"))
+
+
+def cpu_seconds():
+    """Of the processes that the benchmark started, by their kind."""
+    seconds = {}
+    for process in psutil.Process().children(recursive=True):
+        kind = process.name() if "deltasync" not in process.cmdline() else process.cmdline()[3]
+        seconds[kind] = seconds.get(kind, 0) + sum(process.cpu_times()[:2])
+    return seconds

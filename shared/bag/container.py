@@ -88,6 +88,11 @@ class Container(ABC):
         return found
 
 
+def name_of(raw: bytes) -> str:
+    """Names are UTF-8 whatever the locale."""
+    return raw.decode(errors="surrogateescape")
+
+
 def hashing(chunks: Iterable[bytes], algorithms: Sequence[str], digests: Digests) -> Iterator[bytes]:
     """Pass the chunks on, and fill `digests` after the last."""
     hashes = {name: ALGORITHMS[name]() for name in algorithms}

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from shared.bag.container import CHUNK, Container, Entry
+from shared.bag.container import CHUNK, Container, Entry, name_of
 from shared.bag.findings import Findings
 
 
@@ -13,15 +13,15 @@ class Folder(Container):
 
     def __init__(self, path: Path, findings: Findings) -> None:
         super().__init__(findings)
-        waiting = [(str(path), "")]
+        waiting = [(os.fsencode(path), "")]
         while waiting:
             folder, prefix = waiting.pop()
             with os.scandir(folder) as listing:
                 items = sorted(listing, key=lambda item: item.name)
             for item in items:
-                name = prefix + item.name
+                name = prefix + name_of(item.name)
                 if item.is_symlink():
-                    self.add(Entry(name, "symlink", target=os.readlink(item.path)))
+                    self.add(Entry(name, "symlink", target=name_of(os.readlink(item.path))))
                 elif item.is_dir():
                     self.add(Entry(name, "folder"))
                     waiting.append((item.path, name + "/"))

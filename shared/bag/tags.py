@@ -72,7 +72,7 @@ def unescape(path: str) -> str:
 
 
 def parse_declaration(content: bytes, findings: Findings) -> Declaration:
-    rows = lines(decode(DECLARATION, content, Declaration("1.0"), findings).rstrip("\r\n"))
+    rows = lines(decode(DECLARATION, content, Declaration("1.0"), findings).rstrip())
     labels = [row.partition(":")[0] for row in rows]
     if [label.strip() for label in labels] != ["BagIt-Version", "Tag-File-Character-Encoding"]:
         findings.fault(DECLARATION, "must be two lines: BagIt-Version, then Tag-File-Character-Encoding")

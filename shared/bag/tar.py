@@ -11,7 +11,7 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import IO, Any
 
-from shared.bag.container import ALGORITHMS, CHUNK, Container, Damaged, Digests, Entry, Kind, Progress, digest
+from shared.bag.container import ALGORITHMS, CHUNK, Container, Damaged, Digests, Entry, Kind, Progress, digest, name_of
 from shared.bag.findings import Findings
 from shared.bag.tags import size_limit
 
@@ -168,7 +168,7 @@ def scan(stream: IO[bytes]) -> Iterator[Entry]:
                 if size < 0:
                     raise ValueError
                 kind: Kind = "folder" if flag == b"5" or name.endswith(b"/") else "file"
-                entry = Entry(name.decode(errors="surrogateescape"), kind, size, position)
+                entry = Entry(name_of(name), kind, size, position)
                 position += size + -size % BLOCK
             else:
                 entry, position = _unusual(stream, start)

@@ -143,6 +143,8 @@ class _Validation:
         found = self.contents.find(tidied)
         if not found and not self.strict:  # bagit-python escapes line breaks, and only those, in its 0.97 bags
             found = self.contents.find(tags.unescape(re.sub("%(?!0[AaDd])", "%25", tidied)))
+        if not found and (found := self.contents.find(tidied.rstrip(" \t"))):
+            self.report.warn(source, "has blanks after its paths")
         return found or tidied
 
     def _check_listing(self, manifests: list[_Manifest]) -> None:

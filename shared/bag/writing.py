@@ -61,12 +61,13 @@ def _refuse_existing(destination: Path) -> None:
 @contextlib.contextmanager
 def _folder(draft: Path, top: str) -> Iterator[Write]:
     def write(path: str, size: int, modified: float, chunks: Iterable[bytes] | None) -> None:
+        target = os.path.join(bytes(draft), path.encode(errors="surrogateescape"))
         if chunks is None:
-            (draft / path).mkdir()
+            os.mkdir(target)
             return
-        with open(draft / path, "xb") as file:
+        with open(target, "xb") as file:
             file.writelines(chunks)
-        os.utime(draft / path, (modified, modified))
+        os.utime(target, (modified, modified))
 
     yield write
 

@@ -2,14 +2,13 @@
 
 import contextlib
 import lzma
-import os
 import stat
 import zipfile
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
-from shared.bag.container import CHUNK, Container, Damaged, Entry
+from shared.bag.container import CHUNK, Container, Damaged, Entry, name_of
 from shared.bag.findings import Findings
 from shared.errors import BadInput
 
@@ -32,7 +31,7 @@ class Zip(Container):
             entry = Entry(name, "folder" if name.endswith("/") else "file", member.file_size, member)
             if stat.S_ISLNK(member.external_attr >> 16):
                 entry.kind = "symlink"
-                entry.target = os.fsdecode(next(self.chunks(entry), b"")[:LONGEST_LINK])
+                entry.target = name_of(next(self.chunks(entry), b"")[:LONGEST_LINK])
             self.add(entry)
 
     def chunks(self, entry: Entry) -> Iterator[bytes]:

@@ -103,6 +103,13 @@ def test_refusals_leave_nothing_behind(tmp_path, source, monkeypatch):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["source", "taken"]
 
 
+def test_names_are_utf8_in_any_locale(tmp_path, source):
+    locale = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    assert deltasync("bag", "make", source, tmp_path / "bag", env=locale).returncode == 0
+    assert deltasync("bag", "validate", tmp_path / "bag", env=locale).returncode == 0
+    assert (tmp_path / "bag/data/deep/é è.bin").exists()
+
+
 def test_the_commands(tmp_path, source):
     made = deltasync(
         "bag", "make", source, tmp_path / "out", "--dpn", "--node", "alpha", "--info", "Contact-Name: Desk"

@@ -49,6 +49,7 @@ def test_every_fault_is_named_and_the_oxum_hides_none(tmp_path, form):
         ("1.0", "data/a\n\n\nb\r", "data/a%0a%0A%0Ab%0D"),
         ("1.0", "data/ends ", "data/ends "),
         ("1.0", "data/a\u2028b\x0cc", "data/a\u2028b\x0cc"),
+        ("1.0", "data/a", "data/a \t"),
         ("1.0", NFC, NFD),
         ("1.0", NFD, NFC),
         ("0.97", "data/50%25.txt", "data/50%25.txt"),

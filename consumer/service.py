@@ -10,6 +10,7 @@ from consumer.follower import LONG_POLL_SECONDS, Follower
 from consumer.placed import PlacedFiles
 from consumer.routes import consumer_routes
 from consumer.settings import ConsumerSettings
+from shared import events
 from shared.errors import BadInput, Outage
 from shared.feed.client import FeedClient
 from shared.files import STAGING
@@ -21,7 +22,9 @@ from shared.service.node import Node
 from shared.transfer.pull import Puller
 from shared.transfer.serve import ABSENT
 
-FEATURES: list[Callable[["Consumer"], None]] = []
+FEATURES: list[Callable[["Consumer"], None]] = [
+    events.attach,
+]
 
 ONCE_ATTEMPTS = 7  # about five seconds of an outage
 

@@ -8,13 +8,15 @@ from producer.routes import producer_routes, webhook_routes
 from producer.rules import Rules
 from producer.settings import ProducerSettings
 from producer.tally import Tally
-from shared import terms
+from shared import events, terms
 from shared.errors import BadInput
 from shared.files import FileIndex
 from shared.service.node import Node
 from shared.service.tokens import Grant
 
-FEATURES: list[Callable[["Producer"], None]] = []
+FEATURES: list[Callable[["Producer"], None]] = [
+    events.attach,
+]
 
 
 class Producer(Node):

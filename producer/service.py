@@ -27,7 +27,7 @@ class Producer(Node):
         if settings.files and not settings.files.is_dir():
             raise BadInput(f"--files: {settings.files} is not a folder")
         super().__init__(settings, history_role="separate" if settings.separate_history else "producer")
-        self.tokens.add(self.folder.token("webhook", settings.webhook_token), Grant("webhook", frozenset({"webhook"})))
+        self.tokens.add(self.token("webhook", settings.webhook_token), Grant("webhook", frozenset({"webhook"})))
         self.files = FileIndex(self.journal)
         dropped, refused = Tally(self.database, self.notes, "dropped"), Tally(self.database, self.notes, "refused")
         self.intake = Intake(

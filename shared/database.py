@@ -1,15 +1,17 @@
 """The SQL database that holds a service's journals and bookkeeping: SQLite, or PostgreSQL by URL."""
 
 import threading
+import time
+import uuid
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
 import sqlalchemy as sql
 from sqlalchemy.dialects import postgresql, sqlite
 
-from shared.errors import DeltasyncError, Outage
+from shared.postgresql import CHANNEL, SILENCE_SECONDS, SessionLock, engine_for, lock_number, outage
 
 T = TypeVar("T")
 
@@ -18,7 +20,21 @@ tables = sql.MetaData()
 # SQLite numbers rows by itself only for exactly this type.
 Number = sql.BigInteger().with_variant(sql.Integer(), "sqlite")
 
-WRITE_LOCK = 0x64656C7461
+LOCK_POLL_SECONDS = 0.2
+
+# A service that freezes while it writes would otherwise stop all the others for good.
+_BEGIN_SHARED = (
+    f"BEGIN; SET LOCAL idle_in_transaction_session_timeout = '{2 * SILENCE_SECONDS}s';"
+    f"SELECT pg_advisory_xact_lock({lock_number('write')})"
+)
+
+
+class _Local(threading.local):
+    def __init__(self) -> None:
+        self.connection: sql.Connection | None = None
+        self.callbacks: list[Callable[[], None]] = []
+        self.fences: list[Callable[[], None]] = []
+        self.alone: set[str] = set()
 
 
 class Database:
@@ -29,9 +45,11 @@ class Database:
 
     def __init__(self, location: Path | str) -> None:
         self.shared = isinstance(location, str)
-        self.engine = _postgresql(location) if isinstance(location, str) else _sqlite(location)
+        self.engine = engine_for(location) if isinstance(location, str) else _sqlite(location)
         self._writer = threading.Lock()
-        self._local = threading.local()
+        self._local = _Local()
+        self._named: dict[str, threading.Lock] = {}
+        self.sender = uuid.uuid4().hex  # tells our own notices from those of other services
 
     def create(self, *wanted: sql.Table) -> None:
         with self.read() as connection:
@@ -42,32 +60,41 @@ class Database:
 
     @property
     def writing(self) -> bool:
-        return getattr(self._local, "connection", None) is not None
+        return self._local.connection is not None
 
     @contextmanager
     def read(self) -> Iterator[sql.Connection]:
-        if self.writing:
+        if self._local.connection:
             yield self._local.connection
             return
         try:
             with self.engine.connect() as connection:
                 yield connection
-        except (sql.exc.OperationalError, sql.exc.InterfaceError, sql.exc.TimeoutError) as error:
-            raise Outage(f"the journal's database failed: {getattr(error, 'orig', error)}") from error
+        except (sql.exc.OperationalError, sql.exc.InterfaceError, sql.exc.InternalError, sql.exc.TimeoutError) as error:
+            raise outage(error) from error
+
+    @contextmanager
+    def snapshot(self) -> Iterator[sql.Connection]:
+        """A connection that sees the database as it is at its first query, while writes go on."""
+        with self.read() as connection:
+            connection.exec_driver_sql("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY" if self.shared else "BEGIN")
+            yield connection
 
     @contextmanager
     def write(self) -> Iterator[sql.Connection]:
-        if self.writing:
+        if self._local.connection:
             yield self._local.connection
             return
         callbacks: list[Callable[[], None]] = []
         with self._writer, self.read() as connection:
-            connection.exec_driver_sql(
-                f"SELECT pg_advisory_xact_lock({WRITE_LOCK})" if self.shared else "BEGIN IMMEDIATE"
-            )
+            connection.exec_driver_sql(_BEGIN_SHARED if self.shared else "BEGIN IMMEDIATE")
+            for check in self._local.fences:
+                check()
             self._local.connection, self._local.callbacks = connection, callbacks
             try:
                 yield connection
+                if self.shared and callbacks:
+                    connection.exec_driver_sql(f"NOTIFY {CHANNEL}, '{self.sender}'")
                 connection.commit()
             finally:
                 self._local.connection = None
@@ -75,7 +102,39 @@ class Database:
             callback()
 
     def after_commit(self, callback: Callable[[], None]) -> None:
+        """Other services on this database are told of such a commit too."""
         self._local.callbacks.append(callback)
+
+    @contextmanager
+    def alone(self, name: str) -> Iterator[None]:
+        """Wait until no other thread, here or in a service on the same database, is in a block of this name."""
+        with ExitStack() as stack:
+            if name not in self._local.alone:
+                stack.enter_context(self._named.setdefault(name, threading.Lock()))
+                self._local.alone.add(name)
+                stack.callback(self._local.alone.remove, name)
+                if self.shared:
+                    lock = SessionLock(self.engine, f"alone {name}")
+                    stack.callback(lock.release)
+                    while not self.take(lock):
+                        time.sleep(LOCK_POLL_SECONDS)
+                    stack.enter_context(self.under(lock))
+            yield
+
+    def take(self, lock: SessionLock) -> bool:
+        if not lock.take():
+            return False
+        with self.write():  # waits out a write that the last holder began before it lost the lock
+            return True
+
+    @contextmanager
+    def under(self, lock: SessionLock) -> Iterator[None]:
+        """This thread's writes fail once the lock is lost, since another service may have it by then."""
+        self._local.fences.append(lock.fence())
+        try:
+            yield
+        finally:
+            self._local.fences.pop()
 
     def rows(self, query: sql.Executable, **parameters: Any) -> Sequence[Any]:
         with self.read() as connection:
@@ -120,12 +179,3 @@ def _sqlite(path: Path) -> sql.Engine:
         connection.executescript("PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA journal_size_limit=8000000")
 
     return engine
-
-
-def _postgresql(location: str) -> sql.Engine:
-    if not location.startswith(("postgresql://", "postgres://")):
-        raise DeltasyncError("--database takes a URL that starts with postgresql://")
-    try:
-        return sql.create_engine(sql.make_url(location).set(drivername="postgresql+psycopg"), pool_pre_ping=True)
-    except ImportError:
-        raise DeltasyncError("--database needs the PostgreSQL driver: install deltasync's extra `postgresql`") from None

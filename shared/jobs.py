@@ -71,7 +71,7 @@ class Jobs:
             if not self._database.rows(sql.select(jobs.c.id).filter_by(id=id)):
                 values = {"id": id, "kind": kind, "state": "queued", "priority": priority, "request": request}
                 self._database.execute(jobs.insert().values(**values, progress={}, failures=0, created=now, due=now))
-                self._database.after_commit(self._announce)
+                self._database.after_commit(self.announce)
             return self.get(id)
 
     def get(self, id: str) -> Job:
@@ -104,11 +104,18 @@ class Jobs:
             if not self._move(id, ["queued", "failed", "cancelled"], state="queued", failures=0, due=time.time()):
                 raise BadInput(f"job {id} is {self.get(id).state}, so it cannot be retried")
             self._aside.remove("job", [id])
-            self._database.after_commit(self._announce)
+            self._database.after_commit(self.announce)
 
     def interrupt(self) -> None:
         for stop in list(self._running.values()):
             stop.set()
+
+    def interrupt_cancelled(self) -> None:
+        """Another service on the database may have been asked to cancel a job that runs here."""
+        if running := dict(self._running):
+            query = sql.select(jobs.c.id).where(jobs.c.id.in_(list(running)), jobs.c.state == "cancelled")
+            for row in self._database.rows(query):
+                running[row.id].set()
 
     def run_next(self, kind: str, handler: Handler) -> bool:
         """Run one job that is due, if there is one."""
@@ -133,7 +140,7 @@ class Jobs:
 
     def _claim(self, kind: str, stop: threading.Event) -> Job | None:
         with self._claiming:
-            # One process runs jobs, so a running job that it does not know was cut short by a crash.
+            # Only the leader runs jobs, so a running job that it does not know was cut short by a crash.
             ready = jobs.c.state.in_(["queued", "running"]) & jobs.c.id.not_in(list(self._running))
             query = sql.select(jobs.c.id).where(jobs.c.kind == kind, ready, jobs.c.due <= time.time())
             found = self._database.rows(query.order_by(jobs.c.priority.desc(), jobs.c.created).limit(1))
@@ -154,6 +161,6 @@ class Jobs:
             self._database.execute(jobs.update().where(jobs.c.id == id, jobs.c.state.in_(states)).values(values))
         )
 
-    def _announce(self) -> None:
+    def announce(self) -> None:
         for listener in self.listeners:
             listener()

@@ -12,18 +12,19 @@ _READ = sql.select(notes.c.value).where(notes.c.name == sql.bindparam("name"))
 
 
 class Notes:
-    def __init__(self, database: Database) -> None:
-        self._database = database
+    def __init__(self, database: Database, prefix: str = "") -> None:
+        self._database, self._prefix = database, prefix
         database.create(notes)
 
     def get(self, name: str, default: Any = None) -> Any:
-        found = self._database.rows(_READ, name=name)
+        found = self._database.rows(_READ, name=self._prefix + name)
         return found[0].value if found else default
 
     def set(self, name: str, value: Any) -> None:
+        name = self._prefix + name
         with self._database.write() as connection:
             if not connection.execute(notes.update().where(notes.c.name == name), {"value": value}).rowcount:
                 connection.execute(notes.insert(), {"name": name, "value": value})
 
     def remove(self, name: str) -> None:
-        self._database.execute(notes.delete().where(notes.c.name == name))
+        self._database.execute(notes.delete().where(notes.c.name == self._prefix + name))

@@ -10,6 +10,7 @@ from producer.settings import ProducerSettings
 from shared.database import Database
 from shared.journal.journal import Journal
 from shared.service.folder import DataFolder
+from tests.support.postgresql import PostgreSQL
 from tests.support.services import Services
 from tests.support.virtuoso import Virtuoso
 
@@ -79,3 +80,10 @@ def virtuoso(virtuosos):
 @pytest.fixture(params=["7.2.16", "7.2.5"])
 def each_virtuoso(virtuosos, request):
     return virtuosos(request.param)
+
+
+@pytest.fixture(scope="session")
+def postgresql():
+    """`postgresql.new_database()` is a URL for `--database`."""
+    with PostgreSQL() as server:
+        yield server

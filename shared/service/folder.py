@@ -33,6 +33,11 @@ class DataFolder:
             )
         return about["role"] if about else None
 
+    @property
+    def id(self) -> str:
+        """Tells apart the services that share a database."""
+        return str(self.read("format.json")["id"])
+
     def take(self, role: str, seconds: float = LOCK_SECONDS) -> None:
         """Become the one process that writes here, until it ends or calls `release`."""
         if self.role not in (None, role):
@@ -47,7 +52,7 @@ class DataFolder:
         self._lock = lock
         (self.path / "service.json").unlink(missing_ok=True)
         if self.role is None:
-            self.write("format.json", {"format": FORMAT, "role": role})
+            self.write("format.json", {"format": FORMAT, "role": role, "id": secrets.token_hex(8)})
 
     def release(self) -> None:
         if self._lock is not None:

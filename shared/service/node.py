@@ -26,6 +26,7 @@ from shared.notes import Notes
 from shared.replay.replayer import Replayer
 from shared.service.folder import DataFolder, private
 from shared.service.keeper import Keeper
+from shared.service.peers import Peers
 from shared.service.routes import node_routes
 from shared.service.settings import NodeSettings
 from shared.service.tokens import Grant, Tokens
@@ -57,17 +58,18 @@ class Node:
         self.stopping = threading.Event()
         self.database = Database(settings.database or self._database_file())
         self.journal = Journal.own(self.database)
-        self.folder.bind(self.journal.id)
         self.notes = Notes(self.database)
+        self.peers = Peers(self)
+        self.folder.bind(self.journal.id)
         self.aside = SetAside(self.database)
         self.jobs = Jobs(self.database, self.aside)
 
         self.tokens = Tokens()
-        self.read_token = self.folder.token("read", settings.token)
+        self.read_token = self.token("read", settings.token)
         self.tokens.add(
             self.read_token, Grant("read", frozenset({"read"}), View(listed(settings.token_graphs) or None))
         )
-        self.tokens.add(self.folder.token("admin", settings.admin_token), Grant("admin", frozenset({"admin"})))
+        self.tokens.add(self.token("admin", settings.admin_token), Grant("admin", frozenset({"admin"})))
 
         self.routes: list[flask.Blueprint] = [node_routes(self), feed_routes(self.journal)]
         self.reporters: list[Callable[[], dict[str, Any]]] = []
@@ -81,10 +83,13 @@ class Node:
         same = settings.history_store in (None, settings.store)
         self.history_store = self.store if same else self._writer(settings.history_store, "auto")
         # A remote store is not ours to fill with this log's data: it is where a producer's data comes from.
-        parts = (self.notes, self.aside, self.journal.id)
-        replayer = None if settings.store else Replayer(self.journal, self.store, *parts, kind="own quad")
-        history = HistoryWriter(self.journal, self.history_store, *parts, self.history_role)
+        parts, local = (self.aside, self.journal.id), self.peers.local_notes
+        replayer = None if settings.store else Replayer(self.journal, self.store, local, *parts, kind="own quad")
+        self.shares_history = bool(settings.history_store or settings.store)
+        notes = self.notes if self.shares_history else local
+        history = HistoryWriter(self.journal, self.history_store, notes, *parts, self.history_role)
         self.keeper = Keeper(self, "", replayer, history)
+        self.peers.attach()
 
     @cached_property
     def app(self) -> flask.Flask:
@@ -105,12 +110,24 @@ class Node:
     def endpoint(self, url: str) -> Endpoint:
         return Endpoint(url, self.settings.store_user, self.settings.store_password, sudo=self.settings.sudo)
 
-    def work(self, name: str, step: Callable[[], bool], idle: float | None = IDLE_SECONDS) -> Worker:
-        """Repeat `step` in a thread of its own. While it fails, status lists the reason under `problems`."""
-        self.workers.append(worker := Worker(name, step, self.stopping, idle))
+    def token(self, name: str, given: str | None) -> str:
+        """The given token, or else the one made at first start, which services on one database have in common."""
+        return self.folder.token(name, self.peers.token(name, given))
+
+    def work(
+        self, name: str, step: Callable[[], bool], idle: float | None = IDLE_SECONDS, *, leader_only: bool = False
+    ) -> Worker:
+        """Repeat `step` in a thread of its own. While it fails, status lists the reason under `problems`.
+
+        With `leader_only`, it runs on just one of the services that share a database.
+        """
+        worker = self.peers.worker(name, step, idle, leader_only)
+        self.workers.append(worker)
         return worker
 
-    def every(self, seconds: float, name: str, action: Callable[[], object], *, first: float = 0) -> Worker:
+    def every(
+        self, seconds: float, name: str, action: Callable[[], object], *, first: float = 0, leader_only: bool = False
+    ) -> Worker:
         """Run `action` after `first` seconds, then on a schedule. Waking the worker runs it now."""
         due = time.monotonic() + first
         started = threading.Event()
@@ -121,7 +138,7 @@ class Node:
             started.set()
             return False
 
-        worker = self.work(name, step, idle=None)
+        worker = self.work(name, step, idle=None, leader_only=leader_only)
         self.schedule(seconds, worker.wake, first=first or seconds)
         return worker
 
@@ -131,7 +148,8 @@ class Node:
 
     def run_jobs(self, kind: str, handler: Handler, threads: int = 1) -> None:
         for _ in range(threads):
-            self.jobs.listeners.append(self.work(f"{kind} jobs", partial(self.jobs.run_next, kind, handler), 0.5).wake)
+            worker = self.work(f"{kind} jobs", partial(self.jobs.run_next, kind, handler), 0.5, leader_only=True)
+            self.jobs.listeners.append(worker.wake)
 
     def status(self) -> dict[str, Any]:
         store = public_url(self.settings.store) if self.settings.store else "embedded"
@@ -151,6 +169,7 @@ class Node:
 
     def save_settings(self) -> None:
         """For commands that open the folder while the service is not running."""
+        self.peers.join()
         self.folder.write("settings.json", dataclasses.asdict(self.settings))
 
     def start(self) -> None:
@@ -174,6 +193,7 @@ class Node:
         deadline = time.monotonic() + STOP_SECONDS
         for worker in self.workers:
             worker.join(max(0, deadline - time.monotonic()))
+        self.peers.leave()
         self.database.close()
 
     def _database_file(self) -> Path:

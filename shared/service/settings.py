@@ -13,6 +13,7 @@ class NodeSettings:
     host: str = setting("The address to listen on.", "127.0.0.1", metavar="ADDRESS")
     port: int = setting("The port to listen on; 0 takes a free one.", 0, metavar="N")
     database: str | None = setting("Keep the journal in PostgreSQL: postgresql://...", None, metavar="URL")
+    new_settings: bool = setting("Start although other producers on --database have other rules or views.", False)
     store: str | None = setting("A SPARQL endpoint. Without it the store is embedded.", None, metavar="URL")
     history_store: str | None = setting("The endpoint for history, if not --store.", None, metavar="URL")
     store_dialect: Literal["auto", "virtuoso", "sparql"] = setting("How to write to --store.", "auto")

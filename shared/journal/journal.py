@@ -10,41 +10,14 @@ from typing import Any
 import sqlalchemy as sql
 
 from shared.changes import NO_HASH, Commit, Position, Run, chain, count_changes
-from shared.database import Database, tables
+from shared.database import Database
 from shared.errors import Diverged
 from shared.journal import blocks as codec
 from shared.journal.draft import Draft
+from shared.journal.tables import AWAITED, GONE, blocks, logs, parts, receipts, snapshots
 
 WHOLE_VIEW = "all"
 SHARED_POLL_SECONDS = 0.05  # other processes cannot wake our waiters
-
-logs = sql.Table(
-    "logs",
-    tables,
-    sql.Column("id", sql.Text, primary_key=True),
-    sql.Column("own", sql.Boolean, nullable=False),
-    sql.Column("view", sql.Text, nullable=False),
-)
-blocks = sql.Table(
-    "blocks",
-    tables,
-    sql.Column("log", sql.Text, primary_key=True),
-    sql.Column("last", sql.BigInteger, primary_key=True),
-    sql.Column("time", sql.BigInteger, nullable=False),  # of its last commit, as is the hash
-    sql.Column("hash", sql.Text, nullable=False),
-    # Small blocks are merged once those after `loose_after` hold enough text together.
-    sql.Column("loose_after", sql.BigInteger, nullable=False),
-    sql.Column("loose_size", sql.Integer, nullable=False),
-    sql.Column("data", sql.LargeBinary, nullable=False),
-    sql.Index("blocks_by_time", "log", "time", "last"),
-)
-receipts = sql.Table(
-    "receipts",
-    tables,
-    sql.Column("log", sql.Text, primary_key=True),
-    sql.Column("key", sql.Text, primary_key=True),
-    sql.Column("sequence", sql.BigInteger, nullable=False),
-)
 
 _OF_LOG = blocks.c.log == sql.bindparam("log")
 _HEAD = (
@@ -54,12 +27,27 @@ _HEAD = (
     .limit(1)
 )
 _AFTER = (
-    sql.select(blocks.c.data)
+    sql.select(blocks.c.data, blocks.c.gap)
     .where(_OF_LOG, blocks.c.last > sql.bindparam("after"))
     .order_by(blocks.c.last)
     .limit(sql.bindparam("most"))
 )
+_BASE = (
+    sql.select(blocks.c.last, blocks.c.hash)
+    .where(_OF_LOG, blocks.c.gap.in_([GONE, AWAITED]))
+    .order_by(blocks.c.last.desc())
+    .limit(1)
+)
 _INSERT = blocks.insert()
+
+
+class Pruned(Diverged):
+    """The changes up to `base` were pruned, or a snapshot stands in for them. The state at `base` is kept."""
+
+    def __init__(self, base: Position, *, awaited: bool = False) -> None:
+        fate = "have yet to arrive" if awaited else "are no longer kept"
+        super().__init__(f"too old: the changes up to {base.sequence} {fate}; start from the state at {base.sequence}")
+        self.base, self.awaited = base, awaited
 
 
 class Journal:
@@ -71,6 +59,14 @@ class Journal:
         self.indexers: list[Callable[[list[Run]], None]] = []
         # Each is called after that transaction.
         self.listeners: list[Callable[[], None]] = []
+        # Each is called inside the transaction that prunes, with the last number that goes.
+        self.pruners: list[Callable[[int], None]] = []
+        # Each is called inside the transaction that skips ahead to a snapshot, with its number. No indexer is.
+        self.rebasers: list[Callable[[int], None]] = []
+        # Each is called with runs from before a snapshot, inside the transaction that stores them. No indexer is.
+        self.backfillers: list[Callable[[list[Run]], None]] = []
+        # Each gives the number up to which some reader is done. Retention prunes no further.
+        self.holders: list[Callable[[], int]] = []
         self._grown = threading.Condition()
         self._growths = 0
         self._closed = False
@@ -80,7 +76,7 @@ class Journal:
     @classmethod
     def own(cls, database: Database) -> "Journal":
         """The log that this service writes, made at first use."""
-        database.create(logs, blocks, receipts)
+        database.create(logs, blocks, receipts, snapshots, parts)
         query = sql.select(logs.c.id).where(logs.c.own)
         if not database.rows(query):
             with database.write():
@@ -100,12 +96,19 @@ class Journal:
         found = self.database.rows(_HEAD, log=self.id)
         return Position(self.id, found[0].last, found[0].hash) if found else Position(self.id)
 
+    def base(self) -> Position:
+        """Every change after this position is here. It is the log's start unless some were pruned or skipped."""
+        found = self.database.rows(_BASE, log=self.id)
+        return Position(self.id, found[0].last, found[0].hash) if found else Position(self.id)
+
     def runs(self, after: int, until: int) -> Iterator[Run]:
-        """The changes numbered above `after`, up to and including `until`."""
+        """The changes numbered above `after`, up to and including `until`. Raises `Pruned` where it meets a gap."""
         most = 1
         while after < until and (found := self.database.rows(_AFTER, log=self.id, after=after, most=most)):
             for block in found:
                 for run in codec.unpack(block.data):
+                    if block.gap:
+                        raise Pruned(Position(self.id, run.end, run.commit.hash), awaited=block.gap == AWAITED)
                     if run.end > after:
                         if run.start <= until or not run.text:
                             yield run.between(after, until) if run.text else run
@@ -115,7 +118,13 @@ class Journal:
             most = min(4 * most, 64)
 
     def commit_at(self, sequence: int) -> Commit | None:
-        run = next(self.runs(sequence - 1, sequence), None)
+        try:
+            run = next(self.runs(sequence - 1, sequence), None)
+        except Pruned as gap:
+            if gap.base.sequence != sequence:
+                raise
+            data = self.database.rows(_AFTER, log=self.id, after=sequence - 1, most=1)[0].data
+            run = codec.unpack(data)[-1]
         return run.commit if run and run.commit.first <= sequence else None
 
     def position_at(self, sequence: int) -> Position | None:
@@ -127,7 +136,11 @@ class Journal:
         return Position(self.id, sequence, commit.hash) if commit else None
 
     def holds(self, position: Position) -> bool:
-        return self.position_at(position.sequence) == position
+        """A position in a gap cannot be checked, and passes."""
+        try:
+            return self.position_at(position.sequence) == position
+        except Pruned:
+            return True
 
     def sequence_at(self, milliseconds: int) -> int:
         """The last change that was recorded at or before that time."""
@@ -180,7 +193,7 @@ class Journal:
 
     def drop(self) -> None:
         with self.database.write() as connection:
-            for column in (blocks.c.log, receipts.c.log, logs.c.id):
+            for column in (blocks.c.log, receipts.c.log, snapshots.c.log, parts.c.log, logs.c.id):
                 connection.execute(column.table.delete().where(column == self.id))
 
     def wait(self, after: int, seconds: float) -> Position:
@@ -197,9 +210,10 @@ class Journal:
 
     def release_waiters(self) -> None:
         self._closed = True
-        self._announce()
+        self.announce()
 
-    def _announce(self) -> None:
+    def announce(self) -> None:
+        """Wake those who wait for the journal to change."""
         with self._grown:
             self._growths += 1
             self._grown.notify_all()
@@ -244,7 +258,7 @@ class Journal:
                 loose_size += size
             row = {"log": self.id, "last": last.end, "time": last.commit.time, "hash": last.commit.hash, "data": data}
             connection.execute(_INSERT, {**row, "loose_after": loose_after, "loose_size": loose_size})
-        self.database.after_commit(self._announce)
+        self.database.after_commit(self.announce)
 
 
 def in_blocks(runs: Iterable[Run], limit: int = codec.BLOCK_CHARACTERS) -> Iterator[tuple[list[Run], int]]:

@@ -1,30 +1,98 @@
 """What a log says the data is."""
 
 from collections.abc import Iterable, Iterator
+from itertools import chain
 
-from shared.changes import Row
-from shared.identity import identity
-from shared.journal.journal import Journal
-from shared.spool import Spool, partition
+from shared.changes import Commit, Row, Run, delete, insert
+from shared.journal.buckets import BUCKETS, Buckets
+from shared.journal.journal import Journal, in_blocks
+from shared.journal.parts import Part, advance, coded_rows, describe, pushed_in, quads_in
+from shared.journal.snapshots import Snapshot, Snapshots
 from shared.terms import Quad
+
+BATCH_CHARACTERS = 4 << 20
+
+
+class State:
+    """The state after change `sequence`: the nearest snapshot and the changes since. Raises `Pruned` in a gap."""
+
+    def __init__(self, journal: Journal, sequence: int) -> None:
+        self.journal, self.sequence = journal, sequence
+        self.snapshots = Snapshots(journal)
+        self.start = self.snapshots.latest(sequence)
+        self._parts = {part.bucket: part for part in self.start.parts} if self.start else {}
+        self._rows = rows_between(journal, self.start.sequence if self.start else 0, sequence)
+
+    def text(self, bucket: int) -> str:
+        part = self._parts.get(bucket)
+        return advance(self.snapshots.text(part) if part else "", self._rows[bucket])
+
+    def unchanged(self, bucket: int) -> Part | None:
+        """The stored part that is this bucket, if there is one."""
+        return None if self._rows[bucket] else self._parts.get(bucket)
+
+    def texts(self) -> Iterator[str]:
+        """All buckets, joined into batches."""
+        held: list[str] = []
+        size = 0
+        for text in map(self.text, range(BUCKETS)):
+            held.append(text)
+            if (size := size + len(text)) >= BATCH_CHARACTERS:
+                yield "".join(held)
+                held, size = [], 0
+        if size:
+            yield "".join(held)
+
+    def parts(self, *, store: bool = False) -> list[Part]:
+        found = []
+        for bucket in range(BUCKETS):
+            if part := self.unchanged(bucket):
+                found.append(part)
+            elif data := self.text(bucket).encode():
+                found.append(part := describe(bucket, data))
+                if store:
+                    self.snapshots.store(part, data)
+        return found
+
+    def snapshot(self, commit: Commit) -> Snapshot:
+        """Store the parts of a state that ends with this commit. It is the caller's to add the snapshot."""
+        assert commit.last == self.sequence
+        snapshot = Snapshot(commit, self.parts(store=True))
+        self.snapshots.flush()
+        return snapshot
+
+
+def rows_between(journal: Journal, after: int, until: int) -> Buckets:
+    blocks = in_blocks(journal.runs(after, until))
+    return Buckets(skip=2).fill(list(chain.from_iterable(map(coded_rows, runs))) for runs, _ in blocks)
 
 
 def state_at(journal: Journal, sequence: int) -> Iterator[list[Quad]]:
-    """The quads that hold after change `sequence`, in batches."""
-    return state_of(run.rows() for run in journal.runs(0, sequence))
+    """The quads that hold after change `sequence`, in batches. All quads of a subject are in one batch."""
+    return map(quads_in, State(journal, sequence).texts())
+
+
+def origins_at(journal: Journal, sequence: int) -> Iterator[tuple[list[Quad], set[Quad]]]:
+    """The same batches, each with those of its quads that a push or an event inserted since their last delete."""
+    return ((quads_in(text), pushed_in(text)) for text in State(journal, sequence).texts())
 
 
 def state_of(batches: Iterable[list[Row]]) -> Iterator[list[Quad]]:
-    """A quad keeps the spelling of the insert that brought it in, as it does in a store."""
-    rows = Spool()
-    for batch in batches:
-        rows.extend(batch)
-    for part in partition(rows, lambda row: identity(row[2:])):
-        held: dict[Quad, Quad] = {}
-        for row in part:
-            quad = row[2:]
-            if row[0] == "A":
-                held.setdefault(identity(quad), quad)
-            else:
-                held.pop(identity(quad), None)
-        yield list(held.values())
+    rows = Buckets(skip=2).fill(batches)
+    return filter(None, (quads_in(advance("", rows[bucket])) for bucket in range(BUCKETS)))
+
+
+def difference(journal: Journal, before: int, after: int) -> Iterator[Run]:
+    """Deletes and inserts that lead from one state to a later one, whether or not the changes between are here.
+
+    These runs are made up: each starts and ends at `after`, whatever its number of rows.
+    """
+    old, new, commit = State(journal, before), State(journal, after), journal.commit_at(after)
+    assert commit
+    for bucket in range(BUCKETS):
+        if (part := old.unchanged(bucket)) and part == new.unchanged(bucket):
+            continue
+        gone, come = dict.fromkeys(quads_in(old.text(bucket))), dict.fromkeys(quads_in(new.text(bucket)))
+        rows = [delete(quad) for quad in gone if quad not in come] + [insert(quad) for quad in come if quad not in gone]
+        if rows:
+            yield Run(commit, after, after, "".join(rows))

@@ -1,0 +1,139 @@
+"""Making and filling gaps: stretches of a log whose changes a journal does not hold.
+
+A gap is one block, and a snapshot keeps the state at its end. Pruning makes a gap at the start of the journal.
+A follower that skips ahead to a snapshot makes one at its head, and keeps the history that it had.
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+import sqlalchemy as sql
+
+from shared.changes import Commit, Position, Run
+from shared.errors import Diverged
+from shared.journal import blocks as codec
+from shared.journal.journal import Journal, in_blocks
+from shared.journal.snapshots import Snapshot, Snapshots
+from shared.journal.state import State
+from shared.journal.tables import AWAITED, GONE, blocks
+
+_EDGE = (blocks.c.last, blocks.c.hash, blocks.c.gap)
+
+
+def floor(journal: Journal) -> int:
+    """No change up to this number is here, or will be."""
+    found = journal.database.rows(sql.select(*_EDGE).filter_by(log=journal.id).order_by("last").limit(1))
+    return int(found[0].last) if found and found[0].gap == GONE else 0
+
+
+def prune(journal: Journal, until: int) -> int:
+    """Remove the commits that end at or before that number, and keep the state at the cut. Returns the new floor."""
+    commit = _last_commit(journal, until)
+    if not commit or commit.last <= floor(journal):
+        return floor(journal)
+    cut = commit.last
+    snapshot = State(journal, cut).snapshot(commit)
+    mine = blocks.c.log == journal.id
+    with journal.database.write() as connection:
+        if cut <= floor(journal):  # another process was quicker
+            return floor(journal)
+        next_one = sql.select(blocks.c.last, blocks.c.data).where(mine, blocks.c.last > cut).order_by("last").limit(1)
+        if block := connection.execute(next_one).first():
+            data = codec.pack(run for run in codec.unpack(block.data) if run.end > cut)
+            connection.execute(blocks.update().where(mine, blocks.c.last == block.last).values(data=data))
+        connection.execute(blocks.delete().where(mine, blocks.c.last <= cut))
+        head = (blocks.c.last == journal.head().sequence) & (blocks.c.loose_after < cut)
+        connection.execute(blocks.update().where(mine, head).values(loose_after=cut))
+        _put(journal, [_end_of(commit)], GONE)
+        Snapshots(journal).add(snapshot)
+        for pruner in journal.pruners:
+            pruner(cut)
+        journal.database.after_commit(journal.announce)
+    return cut
+
+
+def skip_to(journal: Journal, snapshot: Snapshot) -> None:
+    """Go on from a snapshot past the head, whose parts are stored."""
+    with journal.database.write():
+        if snapshot.sequence <= journal.head().sequence:
+            raise Diverged(f"the snapshot at {snapshot.sequence} is not past the journal's last change")
+        _put(journal, [_end_of(snapshot.commit)], AWAITED)
+        Snapshots(journal).add(snapshot)
+        for rebaser in journal.rebasers:
+            rebaser(snapshot.sequence)
+        journal.database.after_commit(journal.announce)
+
+
+def awaited(journal: Journal) -> tuple[Position, Position] | None:
+    """The positions on either side of the first gap that may still be filled."""
+    edges = sql.select(*_EDGE).filter_by(log=journal.id).limit(1)
+    if not (ends := journal.database.rows(edges.filter_by(gap=AWAITED).order_by("last"))):
+        return None
+    starts = journal.database.rows(edges.where(blocks.c.last < ends[0].last).order_by(blocks.c.last.desc()))
+    return _position(journal, starts[0]) if starts else Position(journal.id), _position(journal, ends[0])
+
+
+def fill(journal: Journal, gap: tuple[Position, Position], runs: Iterable[Run]) -> None:
+    """Store the runs that follow on the start of the awaited gap, as far as they lie in it."""
+    end = gap[1].sequence
+    with journal.database.write() as connection:
+        if awaited(journal) != gap:  # pruned meanwhile
+            return
+        last = journal.commit_at(end)
+        assert last
+
+        def inside() -> Iterable[Run]:
+            for run in runs:
+                if run.commit.first <= end <= run.commit.last and run.commit.hash != last.hash:
+                    raise Diverged(f"the producer's changes up to {end} do not lead to its snapshot")
+                yield run if run.end <= end else _end_of(last)
+                if run.end >= end:
+                    return
+
+        for group, _ in in_blocks(inside()):
+            if group[-1].end == end:
+                connection.execute(blocks.delete().filter_by(log=journal.id, last=end))
+            _put(journal, group)
+            for backfiller in journal.backfillers:
+                backfiller(group)
+        journal.database.after_commit(journal.announce)
+
+
+def give_up(journal: Journal, gap: tuple[Position, Position], until: Snapshot | None = None) -> None:
+    """The changes of the awaited gap are gone: all of them, or those up to a snapshot whose parts are stored."""
+    with journal.database.write() as connection:
+        if awaited(journal) != gap:
+            return
+        if until:
+            _put(journal, [_end_of(until.commit)], GONE)
+            Snapshots(journal).add(until)
+        else:
+            connection.execute(blocks.update().filter_by(log=journal.id, last=gap[1].sequence).values(gap=GONE))
+        journal.database.after_commit(journal.announce)
+
+
+def _last_commit(journal: Journal, until: int) -> Commit | None:
+    """The latest that is known to end at or before that number."""
+    query = sql.select(blocks.c.last, blocks.c.data).filter_by(log=journal.id).limit(1)
+    found = journal.database.rows(query.where(blocks.c.last >= until).order_by("last"))
+    while True:
+        for run in reversed(codec.unpack(found[0].data)) if found else ():
+            if run.commit.last <= until:
+                return run.commit
+        before = found[0].last if found else until
+        if not (found := journal.database.rows(query.where(blocks.c.last < before).order_by(blocks.c.last.desc()))):
+            return None
+
+
+def _end_of(commit: Commit) -> Run:
+    return Run(commit, commit.last + 1, commit.last, "")
+
+
+def _position(journal: Journal, block: Any) -> Position:
+    return Position(journal.id, block.last, block.hash)
+
+
+def _put(journal: Journal, runs: list[Run], gap: str | None = None) -> None:
+    last = runs[-1]
+    row = {"log": journal.id, "last": last.end, "time": last.commit.time, "hash": last.commit.hash, "gap": gap}
+    journal.database.execute(blocks.insert().values(**row, loose_after=last.end, loose_size=0, data=codec.pack(runs)))

@@ -1,0 +1,80 @@
+"""One bucket of a state, as N-Quads. No I/O.
+
+The text is a function of the log alone: subjects in order, and each one's quads in the order of their inserts.
+So two services that agree on a state agree on its SHA-256, however each came by it.
+"""
+
+import hashlib
+from collections.abc import Callable
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from shared.changes import Row, Run
+from shared.identity import identity
+from shared.journal.buckets import BUCKETS, subject_of
+from shared.terms import Quad, Term, graph_of
+
+# Ends the line of a quad that was pushed or is an event, and which reconcile therefore leaves alone.
+PUSHED = " # pushed"
+
+
+class Part(Struct, frozen=True, array_like=True, gc=False):
+    bucket: Annotated[int, Meta(ge=0, lt=BUCKETS)]
+    quads: Annotated[int, Meta(gt=0)]
+    size: Annotated[int, Meta(gt=0)]
+    sha256: Annotated[str, Meta(pattern=r"^[0-9a-f]{64}\Z")]
+
+
+def describe(bucket: int, data: bytes) -> Part:
+    return Part(bucket, data.count(b"\n"), len(data), hashlib.sha256(data).hexdigest())
+
+
+def coded_rows(run: Run) -> list[Row]:
+    """A run's rows, with `P` for the `A` of those that did not come from the source store."""
+    if run.commit.origin in ("webhook", "reconcile"):
+        return run.rows()
+    return ["P" + row[1:] if row[0] == "A" else row for row in run.rows()]
+
+
+def advance(text: str, rows: list[Row]) -> str:
+    """The part after those coded rows. A quad keeps the spelling of the insert that brought it in, as in a store."""
+    if not rows:
+        return text
+    lines: list[str] = []
+    held: dict[Quad, str] = {}
+    touched = {subject_of(row[2:]) for row in rows} if text else ()
+    for line in text.split("\n")[:-1]:
+        if subject_of(line) in touched:
+            held[identity(_quad(line))] = line
+        else:
+            lines.append(line)
+    for row in rows:
+        quad = row[2:]
+        if row[0] == "A":
+            held.setdefault(identity(quad), quad + " .")
+        elif row[0] == "D":
+            held.pop(identity(quad), None)
+        else:
+            same = identity(quad)
+            held[same] = held.get(same, quad + " .").removesuffix(PUSHED) + PUSHED
+    lines += held.values()
+    lines.sort(key=subject_of)
+    return "\n".join([*lines, ""])
+
+
+def quads_in(text: str) -> list[Quad]:
+    return text.replace(PUSHED + "\n", "\n").split(" .\n")[:-1]
+
+
+def pushed_in(text: str) -> set[Quad]:
+    return {_quad(line) for line in text.split("\n") if line.endswith(PUSHED)} if PUSHED in text else set()
+
+
+def only(text: str, sees: Callable[[Term], bool]) -> str:
+    """The lines of some graphs."""
+    return "".join([line + "\n" for line in text.split("\n")[:-1] if sees(graph_of(_quad(line)))])
+
+
+def _quad(line: str) -> Quad:
+    return line.removesuffix(PUSHED)[:-2]

@@ -13,6 +13,7 @@ from msgspec import Struct
 from shared import changes
 from shared.database import tables
 from shared.journal.draft import Draft
+from shared.journal.gaps import awaited, kept_runs
 from shared.journal.journal import Journal
 from shared.service.web import allow, grant, number
 from shared.terms import Term, iri
@@ -109,10 +110,10 @@ def update_index(journal: Journal) -> None:
     database, mark = journal.database, {"log": journal.id, "about": "", "sequence": 0}
     found = database.rows(sql.select(index.c.event).filter_by(**mark))
     reached, head = found[0].event if found else 0, journal.head().sequence
-    if reached == head:
+    if reached == head or awaited(journal):
         return
     rows: list[dict[str, Any]] = []
-    runs = (run for run in journal.runs(reached, head) if run.commit.origin == "event")
+    runs = (run for run in kept_runs(journal, reached, head) if run.commit.origin == "event")
     for commit, its_runs in groupby(runs, lambda run: run.commit):
         from shared.premis import read
 

@@ -4,7 +4,7 @@ A gap is one block, and a snapshot keeps the state at its end. Pruning makes a g
 A follower that skips ahead to a snapshot makes one at its head, and keeps the history that it had.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import sqlalchemy as sql
@@ -12,7 +12,7 @@ import sqlalchemy as sql
 from shared.changes import Commit, Position, Run
 from shared.errors import Diverged
 from shared.journal import blocks as codec
-from shared.journal.journal import Journal, in_blocks
+from shared.journal.journal import Journal, Pruned, in_blocks
 from shared.journal.snapshots import Snapshot, Snapshots
 from shared.journal.state import State
 from shared.journal.tables import AWAITED, GONE, blocks
@@ -24,6 +24,18 @@ def floor(journal: Journal) -> int:
     """No change up to this number is here, or will be."""
     found = journal.database.rows(sql.select(*_EDGE).filter_by(log=journal.id).order_by("last").limit(1))
     return int(found[0].last) if found and found[0].gap == GONE else 0
+
+
+def kept_runs(journal: Journal, after: int, until: int) -> Iterator[Run]:
+    """Like `Journal.runs`, but passes over changes that are gone for good."""
+    while True:
+        try:
+            yield from journal.runs(after, until)
+            return
+        except Pruned as gap:
+            if gap.awaited:
+                raise
+            after = gap.base.sequence
 
 
 def prune(journal: Journal, until: int) -> int:
@@ -82,7 +94,7 @@ def fill(journal: Journal, gap: tuple[Position, Position], runs: Iterable[Run]) 
         last = journal.commit_at(end)
         assert last
 
-        def inside() -> Iterable[Run]:
+        def inside() -> Iterator[Run]:
             for run in runs:
                 if run.commit.first <= end <= run.commit.last and run.commit.hash != last.hash:
                     raise Diverged(f"the producer's changes up to {end} do not lead to its snapshot")

@@ -17,7 +17,6 @@ from shared.journal.draft import Draft
 from shared.journal.tables import AWAITED, GONE, blocks, logs, parts, receipts, snapshots
 
 WHOLE_VIEW = "all"
-SHARED_POLL_SECONDS = 0.05  # other processes cannot wake our waiters
 
 _OF_LOG = blocks.c.log == sql.bindparam("log")
 _HEAD = (
@@ -206,7 +205,7 @@ class Journal:
                 return head
             with self._grown:
                 if seen == self._growths:
-                    self._grown.wait(min(left, SHARED_POLL_SECONDS) if self.database.shared else left)
+                    self._grown.wait(left)
 
     def release_waiters(self) -> None:
         self._closed = True

@@ -137,7 +137,7 @@ class Peers:
         return False
 
     def _heard(self) -> None:
-        self._node.journal._announce()
+        self._node.journal.announce()
         self._node.jobs.announce()
 
 

@@ -31,12 +31,11 @@ class Replica(Replayer):
                 self._sweep()
             return super().step()
 
-    def apply(self, runs: list[Run]) -> None:
+    def before(self, runs: list[Run]) -> None:
         if self.fetcher:
             last = {(change.subject, change.graph): (name, change.new) for name, change in typing_changes(runs)}
             if names := [name for name, value in last.values() if value == FILE]:
                 self.fetcher.fetch(list(dict.fromkeys(names)), self._file_wait)
-        super().apply(runs)
 
     def applied(self, runs: list[Run]) -> None:
         self._swept, swept = False, self._swept  # a failure here is made up for by a sweep

@@ -24,6 +24,7 @@ def build() -> typer.Typer:
 
 
 def main() -> None:
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     command = typer.main.get_command(build())
     add_variables(command)
     try:

@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-from shared.terms import Quad, Term, split_quad
+from shared.terms import Quad, Term
 
 Origin = Literal["webhook", "reconcile", "push", "event"]
 Row = str  # "A " or "D ", then a quad
@@ -72,15 +72,20 @@ class Run(Struct, frozen=True, gc=False):
         return Run(self.commit, start, end, "".join([piece + " .\n" for piece in pieces]))
 
     def changes(self) -> Iterator[Change]:
+        return map(Change._make, self.fields())
+
+    def fields(self) -> Iterator[tuple[int, Term, Term, Term, Term | None, Term | None]]:
+        """The same as plain tuples, which are much quicker to make."""
         for sequence, piece in enumerate(self.pieces(), self.start):
-            first, _, second = piece.partition(" ." + UPDATE_MARK)
-            subject, predicate, value, graph = split_quad(first[2:])
-            if second:
-                yield Change(sequence, graph, subject, predicate, value, split_quad(second[2:])[2])
-            elif first[0] == "A":
-                yield Change(sequence, graph, subject, predicate, None, value)
+            code, subject, predicate, rest = piece.split(" ", 3)
+            value, _, graph = rest.rpartition(" ")
+            if code == "A":
+                yield sequence, graph, subject, predicate, None, value
+            elif "\n" not in value:
+                yield sequence, graph, subject, predicate, value, None
             else:
-                yield Change(sequence, graph, subject, predicate, value, None)
+                old, _, new = value.partition(f" {graph} .{UPDATE_MARK}A {subject} {predicate} ")
+                yield sequence, graph, subject, predicate, old, new
 
 
 def insert(quad: Quad) -> str:

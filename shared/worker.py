@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 from collections.abc import Callable
 
 from shared.errors import DeltasyncError
@@ -16,6 +17,8 @@ class Worker:
     def __init__(self, name: str, step: Callable[[], bool], stopping: threading.Event, idle: float | None) -> None:
         self.name = name
         self.problem: str | None = None
+        self.failing_since: float | None = None
+        self.done_at: float | None = None  # when it last found nothing more to do
         # Held during each step, so whoever takes it has the worker paused.
         self.lock = threading.RLock()
         self._step, self._stopping, self._idle = step, stopping, idle
@@ -44,11 +47,12 @@ class Worker:
                 failures += 1
                 if str(error) != self.problem and not self._stopping.is_set():
                     log.error("%s: %s", self.name, error, exc_info=not isinstance(error, DeltasyncError | OSError))
-                self.problem = str(error) or type(error).__name__
+                self.problem, self.failing_since = str(error) or type(error).__name__, self.failing_since or time.time()
                 self._stopping.wait(pause_after(failures))
                 continue
             if self.problem:
                 log.info("%s works again", self.name)
-            self.problem, failures = None, 0
+            self.problem, self.failing_since, failures = None, None, 0
             if not more:
+                self.done_at = time.time()
                 self._woken.wait(self._idle)

@@ -19,7 +19,7 @@ from shared.journal.journal import Journal, in_blocks
 from shared.spool import Spool
 
 ANSWER_SECONDS = 30
-CHUNK_CHARACTERS = 1 << 20
+CHUNK_CHARACTERS = 1 << 17
 HELD_CHARACTERS = 8 << 20
 
 

@@ -13,9 +13,6 @@ from shared.journal.journal import Journal
 from shared.limits import LONG_POLL_SECONDS, LONG_POLLS
 from shared.service.web import allow, compressed, grant, number
 
-# Smaller pages are compressed lightly, since they are waited for.
-SMALL_PAGE_CHANGES = 200
-
 
 def feed_routes(journal: Journal) -> flask.Blueprint:
     routes = flask.Blueprint("feed", __name__)
@@ -41,8 +38,7 @@ def feed_routes(journal: Journal) -> flask.Blueprint:
             finally:
                 long_polls.release()
         header = pages.plan(journal, start, view)
-        small = header.end.sequence - after < SMALL_PAGE_CHANGES
-        response = compressed(_started(pages.write(journal, header, view)), pages.MEDIA_TYPE, level=1 if small else 6)
+        response = compressed(_started(pages.write(journal, header, view)), pages.MEDIA_TYPE, level=1)
         # Without log and view in it, the same address may come to mean another page.
         immutable = header.full and "log" in asked and "view" in asked
         response.headers["Cache-Control"] = "private, max-age=31536000, immutable" if immutable else "no-store"

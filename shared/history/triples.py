@@ -4,13 +4,13 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from shared.changes import Change, Commit, iso_time
+from shared.changes import Change, Commit, Run, iso_time
 from shared.terms import TYPE, XSD, Term, quote, value_of
 from shared.vocabulary import DE, HISTORY_GRAPH, NIL
 
-# Values that every store gives back as they were written.
+# Besides IRIs and plain strings, the values that every store gives back as they were written.
 _STABLE = re.compile(
-    r'".*"(?:@[a-z]{2,3}(?:-[a-z]{2})?)?'
+    r'".*"@[a-z]{2,3}(?:-[a-z]{2})?'
     rf'|"(?:0|-?[1-9][0-9]{{0,14}})"\^\^<{XSD}integer>'
     rf'|"[12][0-9]{{3}}-[01][0-9]-[0-3][0-9]"\^\^<{XSD}date>'
     rf'|"[12][0-9]{{3}}-[01][0-9]-[0-3][0-9]T(?:[01][0-9]|2[0-3]):[0-5][0-9]:[0-5][0-9](?:\.[0-9]{{2}}[1-9])?Z"'
@@ -37,15 +37,15 @@ class History:
     def suffix(self) -> str:
         return "" if self.first else f"-{self.log}"
 
-    def change(self, change: Change, time: int, *, as_text: bool = False) -> str:
-        """A Turtle statement. `as_text` gives literals as plain strings, for a store that refused them."""
-        sequence, graph, subject, predicate, old, new = change
-        return (
-            f"<{DE}change{sequence}{self.suffix}> a <{DE}History>;<{DE}sequence> {sequence};"
-            f'<{DE}timeStamp> "{iso_time(time)}"^^<{XSD}dateTime>;<{DE}graph> {graph};'
-            f"<{DE}aboutURI> {subject};<{DE}aboutProp> {predicate};"
-            f"{_value('old', old, as_text)};{_value('new', new, as_text)} .\n"
-        )
+    def statements(self, run: Run, *, as_text: bool = False) -> list[str]:
+        """Turtle, a statement for each change. `as_text` gives literals as strings, for a store that refused them."""
+        kind = f'{self.suffix} a de:History;de:timeStamp "{iso_time(run.commit.time)}"^^xsd:dateTime;de:sequence'
+        return [
+            f"de:change{sequence}{kind} {sequence};de:graph {graph};de:aboutURI {subject};de:aboutProp {predicate};"
+            f"de:oldValue {_value('old', old, as_text) if old else 'de:nil'};"
+            f"de:newValue {_value('new', new, as_text) if new else 'de:nil'} .\n"
+            for sequence, graph, subject, predicate, old, new in run.fields()
+        ]
 
     def commit(self, commit: Commit) -> str:
         """One triple with all that a rebuild needs: log, range, time, origin, salt and hash."""
@@ -67,10 +67,8 @@ class History:
                 yield subject, f"<{DE}{side}Text>", quote(value)
 
 
-def _value(side: str, value: Term | None, as_text: bool) -> str:
-    if value is None:
-        return f"<{DE}{side}Value> {NIL}"
-    if (value[0] == "<" and value != NIL) or (not as_text and _STABLE(value)):
-        return f"<{DE}{side}Value> {value}"
+def _value(side: str, value: Term, as_text: bool) -> str:
+    if value != NIL if value[0] == "<" else not as_text and (value[-1] == '"' or _STABLE(value)):
+        return value
     shown = quote(value_of(value)) if value != NIL and (as_text or _NO_NUMBER(value)) else value
-    return f"<{DE}{side}Value> {shown};<{DE}{side}Text> {quote(value)}"
+    return f"{shown};de:{side}Text {quote(value)}"

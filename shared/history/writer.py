@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Iterator
+from itertools import count
 
 from shared.aside import Item, SetAside
 from shared.changes import Position, Run
@@ -14,7 +15,7 @@ from shared.stores.mark import Mark
 from shared.stores.protocol import Batch
 from shared.stores.writer import StoreWriter
 
-WINDOW_CHARACTERS = 4 << 20
+WINDOW_CHARACTERS = 8 << 20
 SLICE_CHARACTERS = 256 << 10
 
 
@@ -87,17 +88,19 @@ class HistoryWriter:
         """Lazily, so that the store loads one slice while the next is made."""
         history = self.history
         for some, _ in in_blocks(runs, SLICE_CHARACTERS):
-            statements = [history.change(change, run.commit.time) for run in some for change in run.changes()]
+            statements = [statement for run in some for statement in history.statements(run)]
             statements += map(history.commit, {run.commit.first: run.commit for run in some}.values())
             yield from self.writer.store.statements(history.graph, statements)
 
     def _write_as_text(self, runs: list[Run], refused: dict[str, str]) -> None:
         history = self.history
         again = {
-            history.change(change, run.commit.time, as_text=True): change.sequence
+            text: sequence
             for run in runs
-            for change in run.changes()
-            if history.change(change, run.commit.time) in refused
+            for sequence, typed, text in zip(
+                count(run.start), history.statements(run), history.statements(run, as_text=True)
+            )
+            if typed in refused
         }
         if len(again) < len(refused):
             raise Refused(f"the store refused a commit's record: {next(iter(refused.values()))}")
@@ -107,6 +110,6 @@ class HistoryWriter:
 
     def _retry(self, item: Item) -> None:
         for run in self.journal.runs(int(item.key) - 1, int(item.key)):
-            statements = [self.history.change(change, run.commit.time, as_text=True) for change in run.changes()]
+            statements = self.history.statements(run, as_text=True)
             for reason in self.writer.write(self.writer.store.statements(self.history.graph, statements)).values():
                 raise Refused(reason)

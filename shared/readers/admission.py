@@ -32,7 +32,9 @@ class Admission:
     def quad(self, subject: Term, predicate: Term, value: Term, graph: Term | None) -> Quad | None:
         """The quad of these legal terms, unless a rule drops it."""
         graph = graph or self.default_graph
-        return join(subject, predicate, value, graph) if self.admits(subject, predicate, graph) else None
+        if len(value) + len(subject) > QUAD_BYTES:
+            raise TooLarge(f"a quad about {subject[:200]} is past the limit of {QUAD_BYTES // MB} MB")
+        return f"{subject} {predicate} {value} {graph}" if self.admits(subject, predicate, graph) else None
 
     def refuse(self, quad: str, reason: str) -> None:
         self.illegal.append(msgspec.json.encode([quad, reason]).decode())
@@ -40,10 +42,3 @@ class Admission:
     def blank(self, label: str, scope: str | None = None) -> Term:
         """A label means one node throughout the log, or else throughout `scope`."""
         return f"<{BLANK_NODES}{scope or self._log}/{quote(label, safe='')}>"
-
-
-def join(subject: Term, predicate: Term, value: Term, graph: Term) -> Quad:
-    quad = f"{subject} {predicate} {value} {graph}"
-    if len(quad) > QUAD_BYTES:
-        raise TooLarge(f"a quad about {subject[:200]} is past the limit of {QUAD_BYTES // MB} MB")
-    return quad

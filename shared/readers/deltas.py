@@ -11,10 +11,10 @@ from shared import terms
 from shared.changesets import ChangeSet
 from shared.errors import BadInput, TooLarge
 from shared.readers import jsonwalk
-from shared.readers.admission import Admission, join
+from shared.readers.admission import Admission
 from shared.readers.jsonwalk import Walker, decode
 from shared.spool import Spool
-from shared.terms import Quad, Term
+from shared.terms import Quad, Term, iri
 
 
 class _Node(Struct, gc=False):
@@ -102,36 +102,42 @@ def _sets(sets: list[_Set], path: str, first: int, admission: Admission) -> Iter
 def _quads(found: Iterable[_Quad], path: str, first: int, admission: Admission) -> list[Quad]:
     quads = []
     for index, each in enumerate(found, first):
-        graph = f"<{each.graph.value}>" if each.graph else admission.default_graph
+        subject, predicate, graph = each.subject, each.predicate, each.graph
         try:
-            # Rules come first, so that a secret in an illegal quad is not kept with what is set aside.
-            if admission.admits(f"<{each.subject.value}>", f"<{each.predicate.value}>", graph):
-                if each.predicate.type != "uri":
-                    raise BadInput("a predicate must be an IRI")
-                subject, value = _node(each.subject, admission), _object(each.object, admission)
-                graph = _node(each.graph, admission) if each.graph else graph
-                quads.append(join(subject, terms.iri(each.predicate.value), value, graph))
+            if predicate.type != "uri":
+                raise BadInput("a predicate must be an IRI")
+            quad = admission.quad(
+                iri(subject.value) if subject.type == "uri" else _blank(subject, admission),
+                iri(predicate.value),
+                _object(each.object, admission),
+                graph and (iri(graph.value) if graph.type == "uri" else _blank(graph, admission)),
+            )
+            if quad:
+                quads.append(quad)
         except (_WrongShape, UnicodeDecodeError, msgspec.DecodeError) as error:
             what = "the text is not UTF-8" if isinstance(error, UnicodeDecodeError) else error
             raise BadInput(f"wrong shape at {path}[{index}].object.value: {what}") from None
         except TooLarge:
             raise
         except BadInput as error:
-            admission.refuse(msgspec.json.encode(each).decode(errors="replace"), f"{path}[{index}]: {error}")
+            # The rules hold here too, or a secret in an illegal quad would be kept with what is set aside.
+            in_graph = f"<{graph.value}>" if graph else admission.default_graph
+            if admission.admits(f"<{subject.value}>", f"<{predicate.value}>", in_graph):
+                admission.refuse(msgspec.json.encode(each).decode(errors="replace"), f"{path}[{index}]: {error}")
     return quads
 
 
-def _node(node: _Node, admission: Admission) -> Term:
-    if node.type == "uri":
-        return terms.iri(node.value)
-    if node.type == "bnode":
-        return admission.blank(node.value.removeprefix("_:"))
-    raise BadInput("only an object may be a literal")
+def _blank(node: _Node, admission: Admission) -> Term:
+    if node.type != "bnode":
+        raise BadInput("only an object may be a literal")
+    return admission.blank(node.value.removeprefix("_:"))
 
 
 def _object(value: _Object, admission: Admission) -> Term:
-    if value.type in ("uri", "bnode"):
-        return _node(_Node(value.type, _TEXT.decode(value.value)), admission)
+    if value.type == "uri":
+        return iri(_TEXT.decode(value.value))
+    if value.type == "bnode":
+        return _blank(_Node(value.type, _TEXT.decode(value.value)), admission)
     text = str(value.value, "utf-8")
     if text[0] in "[{n":
         raise _WrongShape("expected a string or a number")

@@ -3,10 +3,12 @@
 import logging
 import threading
 from collections.abc import Iterable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import dataclass
 
 from shared.aside import Item, SetAside
-from shared.changes import Position, Row, Run
+from shared.changes import Position, Row, Run, rows_of
 from shared.errors import Diverged, Outage, Refused
 from shared.identity import identity, key_of
 from shared.journal.journal import Journal, in_blocks
@@ -20,7 +22,14 @@ from shared.terms import Quad, split_quad
 
 log = logging.getLogger(__name__)
 
-WINDOW_CHARACTERS = 12 << 20
+WINDOW_CHARACTERS = 10 << 20
+
+
+@dataclass
+class _Window:
+    runs: list[Run]
+    rows: list[Row]
+    phases: list[Phase] | None  # the rows netted, if that was done ahead
 
 
 class Replayer:
@@ -38,6 +47,9 @@ class Replayer:
         self.lock = threading.RLock()
         self._notes, self._aside, self._kind = notes, aside, kind
         self._note = f"applied/{journal.id}"
+        self._reader = ThreadPoolExecutor(1, "read-ahead")
+        self._ahead: dict[int, Future[_Window]] = {}
+        self._rows_pass = True  # the last window went into the store as the log has it
         aside.retriers[kind] = self._retry
 
     @property
@@ -47,9 +59,11 @@ class Replayer:
     def step(self) -> bool:
         """Apply one window, if there is one."""
         with self.lock:
-            if not (runs := self.window(self._start())):
+            window = self._next_window(self._start())
+            if not (runs := window.runs):
                 return False
-            self.apply(runs)
+            self.before(runs)
+            self._apply(window)
             self.mark.move(Position(self.journal.id, runs[-1].end, runs[-1].commit.hash))
             self._notes.set(self._note, runs[-1].end)
             self.applied(runs)
@@ -58,11 +72,8 @@ class Replayer:
     def window(self, after: int) -> list[Run]:
         return next(in_blocks(self.journal.runs(after, self.journal.head().sequence), WINDOW_CHARACTERS), ([], 0))[0]
 
-    def apply(self, runs: list[Run]) -> None:
-        rows = self.rows_for_store([row for run in runs for row in run.rows()])
-        refused = self.write(net(rows))
-        self._supersede(rows)
-        self._set_aside(refused, runs)
+    def before(self, runs: list[Run]) -> None:
+        """Called before these runs are written."""
 
     def rows_for_store(self, rows: list[Row]) -> list[Row]:
         return rows
@@ -93,6 +104,26 @@ class Replayer:
         """Drop the bookkeeping of a log that is no longer followed."""
         self._aside.remove(self._kind)
         self._notes.remove(self._note)
+
+    def _next_window(self, after: int) -> _Window:
+        """The one after it is read and netted meanwhile, so that the store does not wait for that."""
+        ahead, self._ahead = self._ahead.get(after), {}
+        window = ahead.result() if ahead else self._read(after)
+        if window.runs and (end := window.runs[-1].end) < self.journal.head().sequence:
+            self._ahead = {end: self._reader.submit(self._read, end)}
+        return window
+
+    def _read(self, after: int) -> _Window:
+        runs = self.window(after)
+        rows = rows_of("".join([run.text for run in runs]))
+        return _Window(runs, rows, net(rows) if self._rows_pass else None)
+
+    def _apply(self, window: _Window) -> None:
+        rows = self.rows_for_store(window.rows)
+        self._rows_pass = rows is window.rows
+        refused = self.write(window.phases if self._rows_pass and window.phases else net(rows))
+        self._supersede(rows)
+        self._set_aside(refused, window.runs)
 
     def _start(self) -> int:
         noted, marked = self.sequence, self.mark.read()

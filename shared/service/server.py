@@ -1,5 +1,6 @@
 """Runs a node under gunicorn: one process with threads, since only one may have the embedded store open."""
 
+import gc
 import logging
 import os
 import shutil
@@ -33,6 +34,8 @@ def prepare(role: str, settings: NodeSettings) -> DataFolder:
     logging.basicConfig(level=level, format="%(asctime)s %(levelname)s %(message)s", force=True)
     for chatty in ("apscheduler", "urllib3", "werkzeug"):
         logging.getLogger(chatty).setLevel(logging.ERROR)
+    # A thread that feeds the store waits this long for its turn, many times for each request.
+    sys.setswitchinterval(0.0005)
     folder = DataFolder(settings.data)
     folder.take(role)
     # The system's temporary folder is often in memory, and spools can be large.
@@ -110,8 +113,10 @@ class _Server(BaseApplication):  # type: ignore[misc]
         except DeltasyncError as error:
             log.error("%s", error)
             sys.exit(Arbiter.WORKER_BOOT_ERROR)
+        app = self.node.app
+        gc.freeze()  # what is loaded by now stays, so full collections need not walk it
         self.node.start()
-        return self.node.app
+        return app
 
     def _publish_address(self, arbiter: Arbiter) -> None:
         host, port = arbiter.LISTENERS[0].getsockname()[:2]

@@ -10,7 +10,7 @@ from pyoxigraph import NamedNode, RdfFormat
 
 from shared.errors import Outage, Refused
 from shared.limits import MB
-from shared.stores.protocol import Batch, as_nquads, as_update, batches
+from shared.stores.protocol import Batch, as_nquads, as_turtle, as_update, batches
 from shared.terms import Quad, Term, from_oxigraph
 
 # The bulk loader is several times faster than a transaction, but costs a set of new files each time.
@@ -53,7 +53,7 @@ class EmbeddedStore:
             self.oxigraph.update(as_update("DELETE", quads))
 
     def _describe(self, graph: Term, statements: Sequence[str]) -> None:
-        self._load("".join(statements), RdfFormat.TURTLE, NamedNode(graph[1:-1]))
+        self._load(as_turtle(statements), RdfFormat.TURTLE, NamedNode(graph[1:-1]))
 
     def _load(self, text: str, syntax: RdfFormat, graph: NamedNode | None = None) -> None:
         load = self.oxigraph.bulk_load if len(text) >= BULK_CHARACTERS else self.oxigraph.load

@@ -4,7 +4,11 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from shared.terms import Quad, Term
+from shared.terms import XSD, Quad, Term
+from shared.vocabulary import DE
+
+PREFIXES = {"de": DE, "xsd": XSD}
+SPARQL_PREFIXES = "".join(f"PREFIX {name}: <{iri}>\n" for name, iri in PREFIXES.items())
 
 
 @dataclass(frozen=True)
@@ -30,7 +34,7 @@ class Store(Protocol):
         """A plain string and the same text typed `xsd:string` go together."""
 
     def statements(self, graph: Term, statements: Sequence[str]) -> Iterator[Batch]:
-        """Insert Turtle statements with full IRIs, where it does not matter how the store respells a value."""
+        """Insert Turtle statements, which may use `PREFIXES`, where it does not matter how the store respells a value."""
 
     def clear(self, graph: Term) -> None: ...
 
@@ -52,6 +56,10 @@ def batches(
 
 def as_nquads(quads: Sequence[Quad]) -> str:
     return " .\n".join(quads) + " .\n"
+
+
+def as_turtle(statements: Sequence[str]) -> str:
+    return "".join([*(f"@prefix {name}: <{iri}> .\n" for name, iri in PREFIXES.items()), *statements])
 
 
 def by_graph(quads: Sequence[Quad]) -> dict[Term, list[Quad]]:

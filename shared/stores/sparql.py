@@ -7,7 +7,7 @@ from functools import partial
 from shared.errors import Refused
 from shared.identity import canonical
 from shared.stores.endpoint import Endpoint
-from shared.stores.protocol import Batch, as_update, batches, by_graph, objects
+from shared.stores.protocol import SPARQL_PREFIXES, Batch, as_update, batches, by_graph, objects
 from shared.terms import STRING_PATTERN, STRING_SUFFIX, Quad, Term, split_quad
 
 # mu-authorization never splits a request, and hangs on one that Virtuoso finds too large.
@@ -32,7 +32,7 @@ class SparqlStore:
 
     def deletes(self, quads: Sequence[Quad]) -> Iterator[Batch]:
         # Virtuoso may be behind the endpoint, and 7.2.5 deletes no tagged strings from a request with several graphs.
-        for some in by_graph(both_spellings(quads)).values():
+        for some in by_graph(deletion_order(quads)).values():
             yield from batches(self._delete, some, REQUEST_TRIPLES, REQUEST_CHARACTERS)
 
     def statements(self, graph: Term, statements: Sequence[str]) -> Iterator[Batch]:
@@ -58,16 +58,19 @@ class SparqlStore:
         self._update(as_update("DELETE", quads))
 
     def _describe(self, graph: Term, statements: Sequence[str]) -> None:
-        self._update(f"INSERT DATA {{ GRAPH {graph} {{\n{''.join(statements)}}} }}")
+        self._update(f"{SPARQL_PREFIXES}INSERT DATA {{ GRAPH {graph} {{\n{''.join(statements)}}} }}")
 
     def _update(self, text: str) -> None:
         self.endpoint.update(_STRING.sub(_with_raw_line_feeds, text) if "\\n" in text else text)
 
 
-def both_spellings(quads: Sequence[Quad]) -> list[Quad]:
-    """Virtuoso keeps `"x"` and `"x"^^xsd:string` apart, and may answer with the one that it does not hold."""
+def deletion_order(quads: Sequence[Quad]) -> list[Quad]:
+    """By predicate, as Virtuoso's indexes are, which halves its work; and each string in both its spellings.
+
+    Virtuoso keeps `"x"` and `"x"^^xsd:string` apart, and may answer with the one that it does not hold.
+    """
     spellings = []
-    for quad in quads:
+    for quad in sorted(quads, key=lambda quad: quad.split(" ", 2)[1]):
         spellings.append(quad)
         triple, _, graph = quad.rpartition(" ")
         if triple[-1] == '"':

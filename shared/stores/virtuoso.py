@@ -10,17 +10,17 @@ from urllib.parse import urlencode, urlsplit
 from shared.errors import Refused
 from shared.limits import MB
 from shared.stores.endpoint import RESULTS, Endpoint
-from shared.stores.protocol import Batch, as_nquads, as_triples, as_update, batches, by_graph
-from shared.stores.sparql import SparqlStore, both_spellings
+from shared.stores.protocol import Batch, as_nquads, as_triples, as_turtle, as_update, batches, by_graph
+from shared.stores.sparql import SparqlStore, deletion_order
 from shared.terms import RDF, XSD, Quad, Term
 from shared.vocabulary import POSITIONS
 
 log = logging.getLogger(__name__)
 
-LOAD_QUADS = 10_000
+LOAD_QUADS = 4000
 LOAD_STATEMENTS = 2000
 LOAD_CHARACTERS = 4 * MB
-DELETE_QUADS = 400
+DELETE_QUADS = 1000
 FEWEST_LOADED = 20  # where each graph takes a request of its own, smaller ones are quicker together in SPARQL
 
 _DAY = r"[12][0-9]{3}-(?:0[1-9]|1[0-2])-(?:0[1-9]|[12][0-9]|3[01])"
@@ -57,6 +57,8 @@ def loads_alike(quad: Quad) -> bool:
 class VirtuosoStore(SparqlStore):
     """Finds out by trying what this server allows: the loader at all, and several graphs in one request."""
 
+    writers = 3
+
     def __init__(self, endpoint: Endpoint) -> None:
         super().__init__(endpoint)
         parts = urlsplit(endpoint.url)
@@ -84,13 +86,12 @@ class VirtuosoStore(SparqlStore):
     def deletes(self, quads: Sequence[Quad]) -> Iterator[Batch]:
         if not self.many_graphs:
             return super().deletes(quads)
-        together = [quad for some in by_graph(both_spellings(quads)).values() for quad in some]
-        return batches(self._delete, together, DELETE_QUADS, MB // 4)
+        return batches(self._delete, deletion_order(quads), DELETE_QUADS, MB // 4)
 
     def statements(self, graph: Term, statements: Sequence[str]) -> Iterator[Batch]:
         if not self.fast_path:
             return super().statements(graph, statements)
-        return batches(lambda some: self._load(graph, "".join(some)), statements, LOAD_STATEMENTS, LOAD_CHARACTERS)
+        return batches(lambda some: self._load(graph, as_turtle(some)), statements, LOAD_STATEMENTS, LOAD_CHARACTERS)
 
     def clear(self, graph: Term) -> None:
         # Committing row by row keeps a large graph from overflowing the transaction log.

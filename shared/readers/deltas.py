@@ -110,7 +110,7 @@ def _quads(found: Iterable[_Quad], path: str, first: int, admission: Admission) 
                 iri(subject.value) if subject.type == "uri" else _blank(subject, admission),
                 iri(predicate.value),
                 _object(each.object, admission),
-                graph and (iri(graph.value) if graph.type == "uri" else _blank(graph, admission)),
+                None if not graph else iri(graph.value) if graph.type == "uri" else _blank(graph, admission),
             )
             if quad:
                 quads.append(quad)

@@ -34,7 +34,7 @@ class Store(Protocol):
         """A plain string and the same text typed `xsd:string` go together."""
 
     def statements(self, graph: Term, statements: Sequence[str]) -> Iterator[Batch]:
-        """Insert Turtle statements, which may use `PREFIXES`, where it does not matter how the store respells a value."""
+        """Insert Turtle statements, which may use `PREFIXES`. How the store respells their values does not matter."""
 
     def clear(self, graph: Term) -> None: ...
 

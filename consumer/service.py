@@ -1,7 +1,9 @@
 """Assembles the consumer."""
 
+import socket
 from collections.abc import Callable
 from typing import Any
+from urllib.parse import quote
 
 import requests
 
@@ -14,7 +16,7 @@ from shared import events
 from shared.errors import BadInput, Outage
 from shared.feed.client import FeedClient
 from shared.files import STAGING
-from shared.http import check_url, new_session, public_url
+from shared.http import check_url, public_url
 from shared.journal.journal import Journal
 from shared.retry import retry
 from shared.service.keeper import Keeper
@@ -38,6 +40,7 @@ class Consumer(Node):
         if settings.interval is not None and settings.interval <= 0:
             raise BadInput("--interval must be more than 0; leave it out for long-polling")
         super().__init__(settings)
+        self.producer_session().close()  # wrong certificate files stop the start
         self.fetcher = self._fetcher()
         self.replica_keeper = Keeper(self, "replica ")
         self.follower = Follower(self, FeedClient(self.producer_url, self.producer_session))
@@ -52,7 +55,10 @@ class Consumer(Node):
             feature(self)
 
     def producer_session(self) -> requests.Session:
-        return new_session(self.producer_url, self.read_token)
+        session = self.session(self.producer_url, self.read_token)
+        # Tells consumers apart that share a token.
+        session.headers["Deltasync-Reader"] = f"{quote(socket.gethostname())}-{self.journal.id[:6]}"
+        return session
 
     def data_journal(self) -> Journal | None:
         return self.follower.replica.journal if self.follower.replica else None

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 from shared.errors import BadInput, DeltasyncError
 from shared.service.folder import DataFolder
-from shared.settings import secret, setting
+from shared.service.settings import ClientSettings
+from shared.settings import group, secret, setting
 
 if TYPE_CHECKING:
     import requests
@@ -29,14 +30,15 @@ class Target:
     url: str | None = setting("The service's address, instead of --data.", None, metavar="URL")
     admin_token: str | None = secret("The token to present with --url.")
     token: str | None = secret("The same, for commands that only read.")
+    client: ClientSettings = group(ClientSettings)
 
 
 class Service:
-    def __init__(self, url: str, token: str | None) -> None:
+    def __init__(self, url: str, token: str | None, client: ClientSettings | None = None) -> None:
         from shared.http import check_url, new_session
 
         self.url = check_url(url).rstrip("/")
-        self._session = new_session(url, token)
+        self._session = new_session(url, token, client)
 
     def request(self, method: str, path: str, **options: Any) -> "requests.Response":
         from shared.http import CONNECT_SECONDS, reaching, reason_of
@@ -67,7 +69,7 @@ class Service:
 def reach(target: Target, *, writes: bool = True, create: str | None = None) -> Iterator[Service]:
     """`writes=False` needs no lock, and must not touch the embedded store. `create` is the role for a new folder."""
     if target.url:
-        yield Service(target.url, target.admin_token or target.token)
+        yield Service(target.url, target.admin_token or target.token, target.client)
         return
     if not target.data:
         raise BadInput("give --data, the service's data folder, or --url")

@@ -1,16 +1,35 @@
 """The client side of HTTP: sessions, and what a failure means."""
 
+import socket
+import ssl
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from ipaddress import IPv6Address, ip_address, ip_network
+from typing import Any
 from urllib.parse import urlsplit
 
 import requests
 import urllib3
 
-from shared.errors import BadInput, Outage
+from shared import tls
+from shared.errors import BadInput, Outage, Refused
+from shared.service.settings import ClientSettings
 
 CONNECT_SECONDS = 10
+RESOLVED_SECONDS = 5.0
+
+# A server that turns a client's certificate down may close before its alert is read.
+_TURNED_DOWN = (ssl.SSLError, urllib3.exceptions.SSLError, ConnectionResetError, BrokenPipeError)
+# Loopback, private, link-local, and the shared range that overlay networks use. Any other address counts as public.
+_PRIVATE = [
+    ip_network(network)
+    for network in (
+        *("0.0.0.0/32", "127.0.0.0/8", "10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "169.254.0.0/16"),
+        *("100.64.0.0/10", "::/127", "fc00::/7", "fe80::/10"),
+    )
+]
 
 
 def check_url(url: str) -> str:
@@ -26,12 +45,58 @@ def public_url(url: str) -> str:
     return parts._replace(netloc=parts.netloc.rpartition("@")[2], query="").geturl()
 
 
-def new_session(url: str, token: str | None = None) -> requests.Session:
+class Session(requests.Session):
+    """While `guarded`, it sends nothing over plain HTTP to a public address, also not by a redirect or a proxy."""
+
+    guarded = False
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._private_until: dict[str, float] = {}
+
+    def send(self, request: requests.PreparedRequest, **options: Any) -> requests.Response:
+        self.guard(request.url or "")
+        return super().send(request, **options)
+
+    def guard(self, url: str) -> None:
+        if not self.guarded or not url.lower().startswith("http:"):
+            return
+        for hop in filter(None, (url, requests.utils.select_proxy(url, self.proxies))):
+            host = urlsplit(hop if "://" in hop else f"//{hop}").hostname or ""
+            if self._private_until.get(host, 0) < time.monotonic():
+                if public := _public_address(host):
+                    raise Refused(
+                        f"no token is sent to {public_url(url)}: it would go over plain HTTP to the public address "
+                        f"{public}. Use https://, or give --allow-plain-http"
+                    )
+                self._private_until[host] = time.monotonic() + RESOLVED_SECONDS
+
+
+def _public_address(host: str) -> str | None:
+    try:
+        found = socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)
+    except (OSError, UnicodeError) as error:
+        raise requests.ConnectionError(error) from error
+    for address in (ip_address(each[4][0]) for each in found):
+        plain = (isinstance(address, IPv6Address) and address.ipv4_mapped) or address
+        if not any(plain in network for network in _PRIVATE):
+            return str(plain)
+    return None
+
+
+def new_session(url: str, token: str | None = None, client: ClientSettings | None = None) -> Session:
     """A session for one server. It reads proxies and certificates from the environment once, not for each request."""
-    session = requests.Session()
+    session, client = Session(), client or ClientSettings()
     found = session.merge_environment_settings(url, {}, None, None, None)
     session.proxies, session.verify, session.trust_env = dict(found["proxies"]), found["verify"], False
+    if client.tls_ca:
+        tls.check_authority("--tls-ca", client.tls_ca)
+        session.verify = str(client.tls_ca)
+    if client.tls_client_cert or client.tls_client_key:
+        tls.check_identity(("--tls-client-cert", "--tls-client-key"), client.tls_client_cert, client.tls_client_key)
+        session.cert = str(client.tls_client_cert), str(client.tls_client_key or client.tls_client_cert)
     if token:
+        session.guarded = not client.allow_plain_http
         session.headers["Authorization"] = f"Bearer {token}"
     return session
 
@@ -56,7 +121,17 @@ def reaching(url: str) -> Iterator[None]:
         cause: BaseException = error
         while deeper := cause.__cause__ or cause.__context__:
             cause = deeper
-        raise Outage(f"cannot reach {public_url(url)}: {cause}") from None
+        raise Outage(f"cannot reach {public_url(url)}: {cause}{_advice(url, cause)}") from None
+
+
+def _advice(url: str, cause: BaseException) -> str:
+    if isinstance(cause, ssl.SSLCertVerificationError):
+        return "; if a private CA signed its certificate, give --tls-ca"
+    if "WRONG_VERSION_NUMBER" in str(cause):
+        return "; it may serve plain HTTP"
+    if url.startswith("https:") and isinstance(cause, _TURNED_DOWN):
+        return "; if it asks for a client certificate, give --tls-client-cert one from its CA"
+    return ""
 
 
 def reason_of(response: requests.Response) -> str:

@@ -83,8 +83,8 @@ class ServiceProcess:
         found = self.folder.read("service.json")
         if not found or found["pid"] != self.process.pid:
             return False
-        self.url = found["url"]
-        self.api = Service(self.url, self.token("admin"))
+        self.url = found["public_url"]
+        self.api = Service(found["url"], self.token("admin"))
         try:
             return bool(self.api.get("/health"))
         except Outage:

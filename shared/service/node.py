@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 import flask
+import requests
 from apscheduler.schedulers.background import BackgroundScheduler
 
 from shared.aside import SetAside
@@ -19,16 +20,18 @@ from shared.errors import DeltasyncError
 from shared.feed.routes import feed_routes
 from shared.feed.view import View
 from shared.history.writer import HistoryWriter
-from shared.http import public_url
+from shared.http import new_session, public_url
 from shared.jobs import Handler, Jobs
 from shared.journal.journal import Journal
 from shared.notes import Notes
 from shared.replay.replayer import Replayer
 from shared.service.folder import DataFolder, private
 from shared.service.keeper import Keeper
+from shared.service.named import NamedTokens
 from shared.service.peers import Peers
 from shared.service.routes import node_routes
 from shared.service.settings import NodeSettings
+from shared.service.token_routes import token_routes
 from shared.service.tokens import Grant, Tokens
 from shared.service.web import create_app
 from shared.settings import listed
@@ -64,14 +67,14 @@ class Node:
         self.aside = SetAside(self.database)
         self.jobs = Jobs(self.database, self.aside)
 
-        self.tokens = Tokens()
+        self.tokens = Tokens(NamedTokens(self.database))
         self.read_token = self.token("read", settings.token)
         self.tokens.add(
             self.read_token, Grant("read", frozenset({"read"}), View(listed(settings.token_graphs) or None))
         )
         self.tokens.add(self.token("admin", settings.admin_token), Grant("admin", frozenset({"admin"})))
 
-        self.routes: list[flask.Blueprint] = [node_routes(self), feed_routes(self.journal)]
+        self.routes: list[flask.Blueprint] = [node_routes(self), token_routes(self), feed_routes(self.journal)]
         self.reporters: list[Callable[[], dict[str, Any]]] = []
         self.closers: list[Callable[[], None]] = [self.journal.release_waiters, self.jobs.interrupt]
         self.workers: list[Worker] = []
@@ -109,6 +112,10 @@ class Node:
 
     def endpoint(self, url: str) -> Endpoint:
         return Endpoint(url, self.settings.store_user, self.settings.store_password, sudo=self.settings.sudo)
+
+    def session(self, url: str, token: str | None) -> requests.Session:
+        """For calls to another service."""
+        return new_session(url, token, self.settings.client)
 
     def token(self, name: str, given: str | None) -> str:
         """The given token, or else the one made at first start, which services on one database have in common."""

@@ -1,9 +1,11 @@
 """Runs a node under gunicorn: one process with threads, since only one may have the embedded store open."""
 
+import copy
 import gc
 import logging
 import os
 import shutil
+import ssl
 import sys
 import tempfile
 import threading
@@ -15,11 +17,12 @@ from gunicorn.app.base import BaseApplication
 from gunicorn.arbiter import Arbiter
 from gunicorn.workers.gthread import ThreadWorker
 
-from shared.errors import DeltasyncError
+from shared import tls
+from shared.errors import BadInput, DeltasyncError
 from shared.limits import LONG_POLLS
 from shared.service.folder import DataFolder
 from shared.service.node import STOP_SECONDS, Node
-from shared.service.settings import NodeSettings
+from shared.service.settings import HttpsSettings, NodeSettings
 
 log = logging.getLogger(__name__)
 
@@ -70,7 +73,32 @@ def serve(kind: type[Node], settings: NodeSettings) -> None:
     _Server(kind, settings, folder).run()
 
 
+def _tls_options(https: HttpsSettings) -> dict[str, Any]:
+    """gunicorn reads the files for each connection, so a renewed certificate needs no restart."""
+    if https.tls_client_ca and not https.tls_cert:
+        raise BadInput("--tls-client-ca needs --tls-cert")
+    if not (https.tls_cert or https.tls_key):
+        return {}
+    tls.check_identity(("--tls-cert", "--tls-key"), https.tls_cert, https.tls_key)
+    options: dict[str, Any] = {"certfile": str(https.tls_cert), "keyfile": str(https.tls_key or https.tls_cert)}
+    if https.tls_client_ca:
+        tls.check_authority("--tls-client-ca", https.tls_client_ca)
+        options |= {"ca_certs": str(https.tls_client_ca), "cert_reqs": ssl.CERT_REQUIRED}
+    return options
+
+
+def _url(scheme: str, listener: Any) -> str:
+    host, port = listener.getsockname()[:2]
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    return f"{scheme}://[{host}]:{port}" if ":" in host else f"{scheme}://{host}:{port}"
+
+
 class _Worker(ThreadWorker):  # type: ignore[misc]
+    def enqueue_req(self, connection: Any) -> None:
+        if connection.server == self.app.local_address:
+            connection.cfg = self.app.plain
+        super().enqueue_req(connection)
+
     def handle_exit(self, *arguments: Any) -> None:
         super().handle_exit(*arguments)
         threading.Thread(target=self.app.node.interrupt).start()  # frees the threads that long polls hold
@@ -79,9 +107,12 @@ class _Worker(ThreadWorker):  # type: ignore[misc]
 
 
 class _Server(BaseApplication):  # type: ignore[misc]
+    """With HTTPS it has a second, plain port on loopback, so that commands work whatever the certificates say."""
+
     def __init__(self, kind: type[Node], settings: NodeSettings, folder: DataFolder) -> None:
         self.kind, self.settings, self.folder = kind, settings, folder
         self.node: Node | None = None
+        self.local_address: tuple[str, int] | None = None
         self.master_gone, self.master_alive = os.pipe()
         super().__init__()
 
@@ -104,6 +135,11 @@ class _Server(BaseApplication):  # type: ignore[misc]
         for name, value in options.items():
             if name in self.cfg.settings:
                 self.cfg.set(name, value)
+        if secure := _tls_options(self.settings.https):
+            self.plain = type(self.cfg)()
+            self.plain.settings = {name: copy.copy(setting) for name, setting in self.cfg.settings.items()}
+            for name, value in {**secure, "bind": [options["bind"], "127.0.0.1:0"]}.items():
+                self.cfg.set(name, value)
 
     def load(self) -> Any:
         os.close(self.master_alive)
@@ -119,10 +155,9 @@ class _Server(BaseApplication):  # type: ignore[misc]
         return app
 
     def _publish_address(self, arbiter: Arbiter) -> None:
-        host, port = arbiter.LISTENERS[0].getsockname()[:2]
-        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-        url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
-        self.folder.write("service.json", {"url": url, "pid": os.getpid()})
+        url, local = _url("https" if self.cfg.is_ssl else "http", arbiter.LISTENERS[0]), arbiter.LISTENERS[-1]
+        self.local_address = local.getsockname() if self.cfg.is_ssl else None
+        self.folder.write("service.json", {"url": _url("http", local), "public_url": url, "pid": os.getpid()})
         log.info("the %s serves at %s; its tokens are in %s", self.kind.role, url, self.folder.path / "tokens")
 
     def _die_with_master(self) -> None:

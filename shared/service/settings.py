@@ -4,7 +4,24 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from shared.settings import secret, setting
+from shared.settings import group, secret, setting
+
+
+@dataclass(kw_only=True)
+class ClientSettings:
+    """How we call other services."""
+
+    tls_ca: Path | None = setting("Trust this CA for the services that are called.", None, metavar="FILE")
+    tls_client_cert: Path | None = setting("Present this certificate to them.", None, metavar="FILE")
+    tls_client_key: Path | None = setting("Its key, if that is a file of its own.", None, metavar="FILE")
+    allow_plain_http: bool = setting("Send tokens over plain HTTP to public addresses too.", False)
+
+
+@dataclass(kw_only=True)
+class HttpsSettings:
+    tls_cert: Path | None = setting("Serve HTTPS with this certificate chain.", None, metavar="FILE")
+    tls_key: Path | None = setting("Its key, if that is a file of its own.", None, metavar="FILE")
+    tls_client_ca: Path | None = setting("Admit only clients with a certificate from this CA.", None, metavar="FILE")
 
 
 @dataclass(kw_only=True)
@@ -24,3 +41,5 @@ class NodeSettings:
     admin_token: str | None = secret("The token for every route.")
     token_graphs: list[str] = setting("Limit the read token to this graph; * may end it.", [], metavar="IRI")
     log_level: Literal["debug", "info", "warning", "error"] = setting("How much to log.", "info")
+    https: HttpsSettings = group(HttpsSettings)
+    client: ClientSettings = group(ClientSettings)

@@ -3,9 +3,13 @@
 import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from shared.errors import DeltasyncError
 from shared.feed.view import View
+
+if TYPE_CHECKING:
+    from shared.service.named import NamedTokens
 
 
 @dataclass(frozen=True)
@@ -21,7 +25,8 @@ class Grant:
 
 
 class Tokens:
-    def __init__(self) -> None:
+    def __init__(self, named: "NamedTokens") -> None:
+        self.named = named
         self._grants: dict[bytes, Grant] = {}
         # Further places to look a token up in.
         self.sources: list[Callable[[str], Grant | None]] = []
@@ -31,7 +36,11 @@ class Tokens:
             raise DeltasyncError(f"the {other.name} token and the {grant.name} token are the same; give each its own")
 
     def grant_for(self, token: str) -> Grant | None:
-        return self._grants.get(fingerprint(token)) or next(filter(None, (find(token) for find in self.sources)), None)
+        return self.grant_of(fingerprint(token)) or next(filter(None, (find(token) for find in self.sources)), None)
+
+    def grant_of(self, hashed: bytes) -> Grant | None:
+        """By fingerprint, for sessions that must end with their token but should not hold it."""
+        return self._grants.get(hashed) or self.named.grant_of(hashed)
 
 
 def fingerprint(token: str) -> bytes:

@@ -1,0 +1,126 @@
+import socket
+
+import pytest
+import requests
+
+from deltasync.reach import Service
+from shared.errors import BadInput, Outage, Refused
+from shared.http import new_session
+from shared.service.server import _tls_options
+from shared.service.settings import ClientSettings, HttpsSettings
+from tests.support.certificates import Authority
+from tests.support.data import body, file_quad, inserting, quad
+from tests.support.programs import deltasync
+
+pytestmark = pytest.mark.guarantee(8)
+
+
+def test_data_files_and_commands_with_a_private_ca_and_client_certificates(services, tmp_path):
+    ca, stranger = Authority(tmp_path / "ours"), Authority(tmp_path / "theirs")
+    (server, server_key), (client, client_key) = ca.issue("server"), ca.issue("client")
+    (here := tmp_path / "here").mkdir()
+    (here / "a.bin").write_bytes(scan := bytes(range(256)) * 20_000)
+    serving = ("--tls-cert", server, "--tls-key", server_key, "--tls-client-ca", ca.certificate)
+    calling = ("--tls-ca", ca.certificate, "--tls-client-cert", client, "--tls-client-key", client_key)
+    producer = services.producer(*serving, "--files", here)
+    variables = {"DELTASYNC_TOKEN": producer.run("token", "add", "ghent").stdout.strip()}
+    consumer = services.consumer(producer, *serving, *calling, "--files", tmp_path / "there", variables=variables)
+
+    producer.api.request("POST", "/delta", data=body(inserting(quad(), file_quad("a.bin"))))
+
+    consumer.wait_for(sequence=2, pending_files=0)
+    assert (tmp_path / "there" / "a.bin").read_bytes() == scan
+    assert producer.url.startswith("https://")
+    assert quad() in deltasync("export", "--url", consumer.url, *calling, env=variables).stdout
+
+    def health(**options):
+        return Service(producer.url, None, ClientSettings(**options)).get("/health")
+
+    foreign, foreign_key = stranger.issue("client")
+    with pytest.raises(Outage, match="give --tls-ca"):
+        health(tls_client_cert=client, tls_client_key=client_key)
+    with pytest.raises(Outage, match="give --tls-client-cert"):
+        health(tls_ca=ca.certificate)
+    with pytest.raises(Outage, match="give --tls-client-cert"):
+        health(tls_ca=ca.certificate, tls_client_cert=foreign, tls_client_key=foreign_key)
+    with pytest.raises(requests.ConnectionError):
+        requests.get(producer.url.replace("https:", "http:") + "/health")
+    assert requests.get(producer.api.url + "/status").status_code == 401
+
+    producer.api.request("DELETE", "/tokens/ghent")
+    producer.api.request("POST", "/delta", data=body(inserting(quad("later"))))
+    refused = f"{producer.url} refuses our token: set DELTASYNC_TOKEN to its read token"
+    assert consumer.wait_for(problems={"following": refused})["received_sequence"] == 2
+
+
+def test_wrong_certificate_files_are_named_at_the_start(node, tmp_path):
+    ca = Authority(tmp_path / "ca")
+    (certificate, key), (_, other_key) = ca.issue("one"), ca.issue("other")
+    for wrong, reason in [
+        (HttpsSettings(tls_cert=certificate, tls_key=other_key), "key values mismatch"),
+        (HttpsSettings(tls_cert=tmp_path / "absent.pem", tls_key=key), "No such file"),
+        (HttpsSettings(tls_key=key), "needs --tls-cert"),
+        (HttpsSettings(tls_client_ca=ca.certificate), "needs --tls-cert"),
+        (HttpsSettings(tls_cert=certificate, tls_key=key, tls_client_ca=key), "--tls-client-ca"),
+    ]:
+        with pytest.raises(BadInput, match=reason):
+            _tls_options(wrong)
+    with pytest.raises(BadInput, match="--tls-ca"):
+        node("consumer", producer="https://127.0.0.1:1", client=ClientSettings(tls_ca=key))
+
+
+@pytest.fixture
+def sent(monkeypatch):
+    """Stands in for the network and for names, so that nothing leaves this process. Lists what would be sent."""
+    urls, resolve = [], socket.getaddrinfo
+    names = {"inside.test": ["10.1.2.3"], "outside.test": ["203.0.113.7"], "both.test": ["10.1.2.3", "203.0.113.7"]}
+
+    def addresses(host, port, **options):
+        numeric = {**options, "flags": socket.AI_NUMERICHOST}
+        return [each for address in names.get(host, [host]) for each in resolve(address, port, **numeric)]
+
+    def answer(_, request, **__):
+        urls.append(request.url)
+        response = requests.Response()
+        response.request, response.url, response.status_code, response._content = request, request.url, 200, b"{}"
+        if request.path_url == "/moved":
+            response.status_code, response.headers["Location"] = 307, "http://outside.test/"
+            response._content_consumed = True
+        return response
+
+    monkeypatch.setattr(socket, "getaddrinfo", addresses)
+    monkeypatch.setattr(requests.adapters.HTTPAdapter, "send", answer)
+    monkeypatch.setattr(requests.sessions, "get_environ_proxies", lambda *_, **__: {})
+    return urls
+
+
+@pytest.mark.parametrize(
+    "host", ["203.0.113.7", "outside.test", "both.test", "[2001:db8::1]", "[::ffff:203.0.113.7]", "3405803783"]
+)
+def test_no_token_goes_over_plain_http_to_a_public_address(sent, host):
+    with pytest.raises(Refused, match="--allow-plain-http"):
+        Service(f"http://{host}", "secret").get("/status")
+    assert sent == []
+
+    Service(f"https://{host}", "secret").get("/status")
+    Service(f"http://{host}", None).get("/health")
+    Service(f"http://{host}", "secret", ClientSettings(allow_plain_http=True)).get("/status")
+    assert len(sent) == 3
+
+
+@pytest.mark.parametrize("host", ["127.0.0.1", "[::1]", "inside.test", "172.18.0.2", "192.168.1.2", "[fd00::2]"])
+def test_plain_http_serves_private_networks(sent, host):
+    Service(f"http://{host}", "secret").get("/status")
+    assert sent == [f"http://{host}/status"]
+
+
+def test_the_guard_covers_redirects_proxies_and_the_consumer(sent, node):
+    with pytest.raises(Refused, match="public address"):
+        node("consumer", producer="http://outside.test").follower.poll()
+    session = new_session("http://inside.test", "secret")
+    with pytest.raises(Refused, match="public address"):
+        session.get("http://inside.test/moved")
+    session.proxies = {"http": "outside.test:3128"}
+    with pytest.raises(Refused, match="public address"):
+        session.get("http://inside.test/")
+    assert sent == ["http://inside.test/moved"]

@@ -21,11 +21,13 @@ from shared.journal.journal import Journal
 from shared.retry import retry
 from shared.service.keeper import Keeper
 from shared.service.node import Node
+from shared.timeline import routes as timeline
 from shared.transfer.pull import Puller
 from shared.transfer.serve import ABSENT
 
 FEATURES: list[Callable[["Consumer"], None]] = [
     events.attach,
+    timeline.attach,
 ]
 
 ONCE_ATTEMPTS = 7  # about five seconds of an outage

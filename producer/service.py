@@ -13,9 +13,11 @@ from shared.errors import BadInput
 from shared.files import FileIndex
 from shared.service.node import Node
 from shared.service.tokens import Grant
+from shared.timeline import routes as timeline
 
 FEATURES: list[Callable[["Producer"], None]] = [
     events.attach,
+    timeline.attach,
 ]
 
 

@@ -1,0 +1,81 @@
+"""When each quad of one subject held."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+from zlib import crc32
+
+from shared.errors import Outage
+from shared.identity import identity
+from shared.journal.buckets import BUCKETS, subject_of
+from shared.journal.journal import Journal, Pruned
+from shared.journal.parts import quads_in
+from shared.journal.snapshots import Snapshots
+from shared.terms import Quad, Term
+from shared.timeline.index import Index
+from shared.timeline.search import Pattern, search_in
+from shared.timeline.stretches import Stretch, stretches
+
+IN_A_GAP = "gap"
+
+
+class Moment(NamedTuple):
+    """With the origin `IN_A_GAP`: at this change or before it, among changes that the journal does not hold."""
+
+    sequence: int
+    time: int
+    origin: str
+
+
+@dataclass
+class Period:
+    """`added` is `None` for a quad that is older than all changes that are kept."""
+
+    quad: Quad
+    added: Moment | None
+    removed: Moment | None = None
+    replaced_by: Term | None = None
+
+
+def periods(index: Index, pattern: Pattern, until: int) -> Iterator[Period]:
+    """Those that ended, in that order, and then those that last at `until`. A change without effect makes none."""
+    assert pattern.subject
+    journal = index.journal
+    lasting: dict[Quad, Period] = {}
+    reached = [stretch for stretch in stretches(journal) if stretch.after <= until]
+    if until and (not reached or reached[-1].until < until):
+        raise Pruned(journal.base())
+    for stretch in reached:
+        if stretch.after:
+            commit = journal.commit_at(stretch.after)
+            assert commit
+            moment = Moment(stretch.after, commit.time, IN_A_GAP)
+            kept = filter(pattern.matches_quad, kept_at(journal, stretch.after, {pattern.subject}))
+            quads = {identity(quad): quad for quad in kept}
+            for same in [same for same, period in lasting.items() if quads.get(same) != period.quad]:
+                lasting[same].removed = moment
+                yield lasting.pop(same)
+            for same, quad in quads.items():
+                lasting.setdefault(same, Period(quad, None if stretch is reached[0] else moment))
+        for change, commit in search_in(index, pattern, Stretch(stretch.after, min(stretch.until, until))):
+            moment = Moment(change.sequence, commit.time, commit.origin)
+            old, new = (f"{change.subject} {change.predicate} {value} {change.graph}" for value in change[-2:])
+            if change.old and (period := lasting.pop(identity(old), None)):
+                period.removed, period.replaced_by = moment, change.new
+                yield period
+            if change.new and pattern.matches_quad(new):
+                lasting.setdefault(identity(new), Period(new, moment))
+    yield from lasting.values()
+
+
+def kept_at(journal: Journal, sequence: int, subjects: set[Term]) -> Iterable[Quad]:
+    """The quads of those subjects at the start of a stretch."""
+    if not sequence:
+        return
+    snapshots = Snapshots(journal)
+    if not (snapshot := snapshots.latest(sequence)) or snapshot.sequence != sequence:
+        raise Outage("history was pruned while it was read; try again")
+    buckets = {crc32(subject.encode()) % BUCKETS for subject in subjects}
+    for part in snapshot.parts:
+        if part.bucket in buckets:
+            yield from (quad for quad in quads_in(snapshots.text(part)) if subject_of(quad) in subjects)

@@ -28,7 +28,28 @@ def parse_size(text: str) -> int:
 
 
 @dataclass(kw_only=True)
-class TransferSettings:
+class EndpointSettings:
+    endpoints: Path | None = setting(
+        "File of named endpoints, or an rclone configuration. [default: ~/.config/deltasync/endpoints.conf]",
+        None,
+        flag="--endpoints",
+        metavar="FILE",
+    )
+
+
+@dataclass(kw_only=True)
+class AccessSettings(EndpointSettings):
+    known_hosts: Path | None = setting(
+        "The ssh host keys to trust. [default: ~/.ssh/known_hosts]", None, flag="--known-hosts", metavar="FILE"
+    )
+    ssh_key: Path | None = setting("Private key for ssh addresses.", None, flag="--ssh-key", metavar="FILE")
+    ca_file: Path | None = setting(
+        "Certificates to trust in copies, in place of the usual.", None, flag="--transfer-ca-file", metavar="FILE"
+    )
+
+
+@dataclass(kw_only=True)
+class TransferSettings(AccessSettings):
     concurrency: int | None = setting(
         "Files, or batches of small files, in flight at once. Tuned if unset.", None, flag="--transfer-concurrency"
     )
@@ -49,19 +70,6 @@ class TransferSettings:
     )
     bandwidth: str | None = setting(
         "Most bytes a second, such as 10M.", None, flag="--transfer-bandwidth", metavar="SIZE"
-    )
-    endpoints: Path | None = setting(
-        "File of named endpoints, or an rclone configuration. [default: ~/.config/deltasync/endpoints.conf]",
-        None,
-        flag="--endpoints",
-        metavar="FILE",
-    )
-    known_hosts: Path | None = setting(
-        "The ssh host keys to trust. [default: ~/.ssh/known_hosts]", None, flag="--known-hosts", metavar="FILE"
-    )
-    ssh_key: Path | None = setting("Private key for ssh addresses.", None, flag="--ssh-key", metavar="FILE")
-    ca_file: Path | None = setting(
-        "Certificates to trust in copies, in place of the system's.", None, flag="--transfer-ca-file", metavar="FILE"
     )
 
     def __post_init__(self) -> None:

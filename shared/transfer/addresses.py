@@ -1,0 +1,135 @@
+"""From what a user types to the place that it names."""
+
+import csv
+import os
+import re
+from pathlib import Path
+from urllib.parse import SplitResult, quote, unquote, urlsplit
+
+from shared.errors import BadInput, NotFound
+from shared.transfer.endpoints import NAME, Endpoints, Options
+from shared.transfer.local import Local
+from shared.transfer.places import printable
+from shared.transfer.rclone import Rclone
+from shared.transfer.rclone_calls import Calls
+from shared.transfer.rsync import Rsync
+from shared.transfer.run import Run
+from shared.transfer.web import Web
+
+Place = Local | Web | Rclone | Rsync
+
+SCHEMES = ("http", "https", "s3", "sftp", "scp", "ftp", "ftps", "rsync+ssh", "ssh", "file")
+_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://")
+_SSH = re.compile(r"([^/:@\s]+)@(\[[0-9A-Fa-f:.]+\]|[^/:@\s]+):(.*)")
+_NAMED = re.compile(rf"({NAME.pattern}):(.*)")
+
+
+def shown(address: str) -> str:
+    """An address fit for a log: a URL loses its password and its query, where signed URLs keep their secret."""
+    if _URL.match(address):
+        address = re.sub(r"(?<=://)([^/:@]*):[^/]*@", r"\1@", re.sub(r"(?s)\?.*", "", address))
+    return printable(address)
+
+
+def locate(address: str, run: Run) -> Place:
+    """Checks the form of an address, and contacts nothing."""
+    if not address or "\0" in address:
+        raise BadInput("the address is empty or holds a NUL")
+    ssh, named = _SSH.match(address), _NAMED.match(address)
+    if not (ssh or named):
+        return Local(Path(address).expanduser().absolute(), run)
+    if printable(address) != address:
+        raise BadInput(f"{shown(address)} holds a control character")
+    if _URL.match(address):
+        return _by_url(address, run)
+    if ssh:
+        return _rsync({"user": ssh[1], "host": ssh[2].strip("[]")}, ssh[3], run)
+    assert named
+    endpoints = Endpoints(run.settings)
+    name, path, sections = named[1], named[2], endpoints.read()
+    if name not in sections:
+        if os.path.lexists(address):
+            return Local(Path(address).absolute(), run)
+        raise NotFound(
+            f"there is no endpoint called {name!r} (see `deltasync endpoints list`); "
+            "write user@host:path for an ssh host, or start with ./ for a local path"
+        )
+    options = sections[name]
+    if options["type"] == "rsync":
+        return _rsync(options, path, run)
+    if options["type"] == "http" and path and not path.endswith("/"):
+        words = next(csv.reader([options.get("headers", "")]), [])
+        headers = {key.strip(): value.strip() for key, value in zip(words[::2], words[1::2], strict=False)}
+        return Web(f"{options.get('url', '').rstrip('/')}/{quote(path.lstrip('/'))}", headers, run)
+    return Rclone(Calls(name, sections, endpoints.path, run), path)
+
+
+def _by_url(address: str, run: Run) -> Place:
+    try:
+        url = urlsplit(address)
+        port = url.port
+    except ValueError:
+        raise BadInput("the URL has a malformed host or port") from None
+    if url.scheme not in SCHEMES:
+        raise BadInput(f"{url.scheme}:// is not supported; use one of {', '.join(SCHEMES)}, or a named endpoint")
+    if url.password is not None:
+        raise BadInput("a password in an address shows in process lists; keep it with `deltasync endpoints add`")
+    if url.scheme == "file":
+        if url.netloc not in ("", "localhost"):
+            raise BadInput("a file URL has three slashes, as in file:///srv/files")
+        return Local(Path(unquote(url.path) or "/"), run)
+    if not url.hostname:
+        raise BadInput(f"{shown(address)} names no host")
+    if url.scheme in ("http", "https"):
+        return Web(url.geturl(), {}, run)
+    # Only the web has queries and fragments; elsewhere ? and # are part of a name.
+    path = address[len(f"{url.scheme}://{url.netloc}") :]
+    if url.scheme == "s3":
+        return _unnamed(_s3_options(), url.netloc + path, run)
+    path = unquote(path)
+    if printable(path + unquote(url.netloc)) != path + unquote(url.netloc):
+        raise BadInput(f"{shown(address)} holds a control character")
+    options = {"host": url.hostname} | ({"port": str(port)} if port else {})
+    options |= {"user": unquote(url.username)} if url.username else {}
+    if url.scheme in ("ftp", "ftps"):
+        return _unnamed(options | _ftp_options(url), path.removeprefix("/"), run)
+    path = re.sub("^/~(/|$)", "", path)
+    if url.scheme in ("sftp", "scp"):
+        return _unnamed({"type": "sftp", **options}, path, run)
+    return _rsync(options, path, run)
+
+
+def _unnamed(options: Options, path: str, run: Run) -> Rclone:
+    return Rclone(Calls(options["type"], {options["type"]: options}, None, run), path)
+
+
+def _s3_options() -> Options:
+    endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
+    region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
+    options = {"type": "s3", "env_auth": "true", "provider": "Other" if endpoint else "AWS"}
+    return options | ({"endpoint": endpoint} if endpoint else {}) | ({"region": region} if region else {})
+
+
+def _ftp_options(url: SplitResult) -> Options:
+    if url.username not in (None, "anonymous", "ftp"):
+        raise BadInput(
+            "an FTP account needs a password: `deltasync endpoints add NAME ftp host=... user=... --ask pass`"
+        )
+    tls = {} if url.scheme == "ftp" else {"tls" if url.port == 990 else "explicit_tls": "true"}
+    return {"type": "ftp", "user": "anonymous", **tls}
+
+
+def _rsync(options: Options, path: str, run: Run) -> Rsync:
+    key = options.get("key_file") or run.settings.ssh_key
+    known_hosts = options.get("known_hosts_file") or run.settings.known_hosts
+    if not (port := options.get("port", "0")).isdecimal():
+        raise BadInput(f"{port!r} is not a port")
+    return Rsync(
+        options.get("host", ""),
+        path,
+        run,
+        options.get("user"),
+        int(port) or None,
+        str(key) if key else None,
+        str(known_hosts) if known_hosts else None,
+    )

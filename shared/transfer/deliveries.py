@@ -1,0 +1,226 @@
+"""Brings a batch of files to its destination, where each takes its name only when it is whole and checked."""
+
+import contextlib
+import os
+import shutil
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, Protocol
+
+from shared.errors import DeltasyncError, Refused
+from shared.transfer.digests import sha256_of, stamp_of
+from shared.transfer.faults import Changed, fault_of
+from shared.transfer.local import Local, alike
+from shared.transfer.partial import lock, sync
+from shared.transfer.places import STAGING_PREFIX, Fetched, Item, Remote, Source, printable
+from shared.transfer.run import Run
+
+DIFFERENT = "a different file has that name at the destination; --overwrite replaces it"
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    """`same` means that the destination had the content already. `check` says what a copy was held against."""
+
+    name: str
+    size: int
+    state: Literal["copied", "same", "failed"]
+    fault: DeltasyncError | None = None
+    sha256: str | None = None
+    check: str | None = None
+
+    def describe(self) -> dict[str, str | int | None]:
+        return {
+            "name": printable(self.name),
+            "size": self.size,
+            "state": self.state,
+            "error": printable(str(self.fault)) if self.fault else None,
+            "sha256": self.sha256,
+            "check": self.check,
+        }
+
+
+class Delivery(Protocol):
+    def open(self, *, folder: bool) -> None: ...
+
+    def deliver(self, items: Sequence[Item]) -> Iterator[Outcome]: ...
+
+    def close(self, *, resumable: bool) -> None: ...
+
+
+def _failed(item: Item, error: Exception) -> Outcome:
+    return Outcome(item.name, item.size, "failed", fault_of(error))
+
+
+def _settled(item: Item, same: bool | None, overwrite: bool, run: Run) -> Outcome | None:
+    """The outcome of a file that need not, or may not, travel."""
+    if same:
+        run.count(done=item.size)
+        return Outcome(item.name, item.size, "same")
+    return _failed(item, Refused(DIFFERENT)) if same is False and not overwrite else None
+
+
+class Staging:
+    """A private folder for unfinished files, which one run holds at a time."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._held: int | None = None
+
+    def open(self) -> Path:
+        if self._held is None:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            self.path.mkdir(mode=0o700, exist_ok=True)
+            descriptor = os.open(self.path, os.O_RDONLY | os.O_NOFOLLOW)
+            try:
+                lock(descriptor)
+                # In a shared folder such as /tmp, someone else could have made it first.
+                if os.fstat(descriptor).st_uid not in (os.geteuid(), self.path.parent.stat().st_uid):
+                    raise Refused(f"{self.path} belongs to another user; remove it")
+            except BaseException:
+                os.close(descriptor)
+                raise
+            self._held = descriptor
+        return self.path
+
+    def close(self, *, resumable: bool) -> None:
+        if self._held is not None:
+            if not (resumable and any(files for _, _, files in os.walk(self.path))):
+                shutil.rmtree(self.path, ignore_errors=True)
+            os.close(self._held)
+
+
+class ToLocal:
+    def __init__(self, source: Source, root: Path, run: Run, key: str, renamed: str | None, overwrite: bool) -> None:
+        self._source, self._root, self._run = source, root, run
+        self._renamed, self._overwrite = renamed, overwrite
+        self._staging = Staging(root / (STAGING_PREFIX + key))
+
+    def open(self, *, folder: bool) -> None:
+        if folder:
+            self._make_folder("")
+        self._staging.open()
+
+    def deliver(self, items: Sequence[Item]) -> Iterator[Outcome]:
+        paths = {item.name: self._root / (self._renamed or item.name) for item in items}
+        known = self._source.compare({name: path for name, path in paths.items() if os.path.isfile(path)})
+        wanted = []
+        for item in items:
+            if item.folder:
+                try:
+                    self._make_folder(item.name)
+                    yield Outcome(item.name, 0, "copied")
+                except OSError as error:
+                    yield _failed(item, error)
+            elif outcome := _settled(item, known.get(item.name), self._overwrite, self._run):
+                yield outcome
+            else:
+                wanted.append(item)
+        for item, fetched in self._source.fetch(wanted, self._staging.path) if wanted else ():
+            if isinstance(fetched, Exception):
+                yield _failed(item, fetched)
+                continue
+            try:
+                yield self._place(item, fetched, paths[item.name])
+            except (OSError, Refused) as error:
+                yield _failed(item, error)
+            fetched.path.unlink(missing_ok=True)
+        for folder in {os.path.dirname(path) for path in paths.values()}:
+            # Not every file system can sync a folder.
+            with contextlib.suppress(OSError):
+                sync(folder)
+
+    def close(self, *, resumable: bool) -> None:
+        self._staging.close(resumable=resumable)
+
+    def _make_folder(self, name: str) -> None:
+        # A private folder stays private.
+        mode = (self._source.path / name).stat().st_mode & 0o777 if isinstance(self._source, Local) else 0o777
+        (self._root / name).mkdir(mode | 0o700, parents=True, exist_ok=True)
+
+    def _place(self, item: Item, fetched: Fetched, path: Path) -> Outcome:
+        size = fetched.path.stat().st_size
+        if "/" in item.name:
+            path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            # Unlike a rename, a link cannot replace a file that has turned up in the meantime.
+            os.link(fetched.path, path)
+        except OSError:
+            if path.is_file() and alike(path, fetched.path):
+                return Outcome(item.name, size, "same", None, fetched.sha256)
+            if path.is_dir():
+                raise Refused("a folder has that name at the destination") from None
+            if os.path.lexists(path) and not self._overwrite:
+                raise Refused(DIFFERENT) from None
+            os.replace(fetched.path, path)
+        return Outcome(item.name, size, "copied", None, fetched.sha256, fetched.check)
+
+
+class ToRemote:
+    """Files from another remote pass through `cache`, a batch at a time."""
+
+    def __init__(
+        self, source: Source, target: Remote, run: Run, key: str, renamed: str | None, overwrite: bool, cache: Path
+    ) -> None:
+        self._source, self._target, self._run = source, target, run
+        self._renamed, self._overwrite = renamed, overwrite
+        self._remote_staging = STAGING_PREFIX + key
+        self._staging = Staging(cache / self._remote_staging)
+
+    def open(self, *, folder: bool) -> None:
+        if folder:
+            self._target.make_folders([])
+        if not isinstance(self._source, Local):
+            self._staging.open()
+            # Each byte travels twice.
+            self._run.total_bytes *= 2
+
+    def deliver(self, items: Sequence[Item]) -> Iterator[Outcome]:
+        files = [item for item in items if not item.folder]
+        if isinstance(self._source, Local):
+            yield from self._send([(item, self._source.path / item.name) for item in files])
+        else:
+            here = []
+            for item, fetched in self._source.fetch(files, self._staging.path):
+                if isinstance(fetched, Exception):
+                    yield _failed(item, fetched)
+                else:
+                    here.append((item, fetched.path))
+            yield from self._send(here)
+            for _, path in here:
+                path.unlink()
+        if folders := [item.name for item in items if item.folder]:
+            self._target.make_folders(folders)
+            yield from (Outcome(name, 0, "copied") for name in folders)
+
+    def close(self, *, resumable: bool) -> None:
+        self._staging.close(resumable=resumable)
+        if not resumable:
+            self._target.tidy(self._remote_staging)
+
+    def _send(self, files: list[tuple[Item, Path]]) -> Iterator[Outcome]:
+        items, paths, stamps = {}, {}, {}
+        for item, path in files:
+            name = self._renamed or item.name
+            try:
+                with open(path, "rb") as file:
+                    stamps[name] = stamp_of(os.fstat(file.fileno()))
+                items[name], paths[name] = item, path
+            except OSError as error:
+                yield _failed(item, error)
+        for name, same in self._target.compare(paths).items():
+            if outcome := _settled(items[name], same, self._overwrite, self._run):
+                del paths[name]
+                yield outcome
+        sent = self._target.send(paths, overwrite=self._overwrite, staging=self._remote_staging) if paths else ()
+        for name, check in sent:
+            item, path = items[name], paths[name]
+            if isinstance(check, Exception):
+                yield _failed(item, check)
+                continue
+            sha256, status = sha256_of(path), path.stat()
+            if stamp_of(status) == stamps[name]:
+                yield Outcome(item.name, status.st_size, "copied", None, sha256, check)
+            else:
+                yield _failed(item, Changed())

@@ -1,0 +1,138 @@
+"""Named endpoints and their credentials, kept in rclone's own format in a file that only its owner can read."""
+
+import configparser
+import contextlib
+import fcntl
+import os
+import re
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from shared.errors import BadInput, NotFound, Refused
+from shared.transfer.child import environment, program
+from shared.transfer.settings import EndpointSettings
+
+Options = dict[str, str]
+
+NAME = re.compile(r"\w(?:[\w.+ -]*[\w.+-])?")
+# The options that a type cannot do without.
+NEEDED = {"sftp": "host", "ftp": "host", "rsync": "host", "http": "url", "webdav": "url", "alias": "remote"}
+_SECRET = re.compile(r"(^|_)(pass|password2?|passphrase|secret|token|credentials|pem|headers)($|_)|(^|_)key$|^sas_url$")
+_NO_SECRET = re.compile(r"_url$|^ask_|_file$")
+# rclone wants these scrambled.
+_OBSCURED = re.compile(r"(^|_)(pass|password2?)$")
+LARGEST_FILE = 4 << 20
+
+
+def is_secret(key: str) -> bool:
+    return key == "sas_url" or bool(_SECRET.search(key) and not _NO_SECRET.search(key))
+
+
+def read_config(path: Path) -> dict[str, Options]:
+    """No message quotes a line, since any line may hold a secret."""
+    if path.stat().st_size > LARGEST_FILE:
+        raise BadInput(f"{path} is over {LARGEST_FILE >> 20} MiB, too large for a list of endpoints")
+    parser = configparser.ConfigParser(interpolation=None, default_section="")
+    try:
+        text = path.read_text("utf-8-sig")
+        if re.search("^RCLONE_ENCRYPT_V", text, re.MULTILINE):
+            raise BadInput(f"{path} is encrypted; save the output of `rclone config show`, and import that")
+        # To rclone an indented line is a line of its own.
+        parser.read_file(line.strip() for line in text.split("\n"))
+    except UnicodeDecodeError:
+        raise BadInput(f"{path} is not UTF-8 text; save it as UTF-8") from None
+    except configparser.Error as error:
+        line = getattr(error, "lineno", None) or getattr(error, "errors", [("?",)])[0][0]
+        raise BadInput(f"{path}, line {line}: expected a new [name], or a new `option = value` under one") from None
+    sections = {name: dict(parser[name]) for name in parser.sections()}
+    for name, options in sections.items():
+        if not options.get("type"):
+            raise BadInput(f"{path}: the endpoint {name!r} has no `type`")
+    return sections
+
+
+class Endpoints:
+    def __init__(self, settings: EndpointSettings) -> None:
+        folder = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
+        self.path = (settings.endpoints or folder / "deltasync/endpoints.conf").absolute()
+
+    def read(self) -> dict[str, Options]:
+        if not self.path.exists():
+            return {}
+        if self.path.stat().st_mode & 0o077:
+            raise Refused(f"{self.path} holds credentials, and others may read or change it; run `chmod 600` on it")
+        return read_config(self.path)
+
+    def describe(self) -> list[dict[str, str]]:
+        """The name, type and host of each, and nothing that could be secret."""
+        return [{"name": name, "type": each["type"], "host": _host(each)} for name, each in sorted(self.read().items())]
+
+    def add(self, name: str, options: Options, *, replace: bool = False) -> None:
+        """Passwords are given in the clear."""
+        if not NAME.fullmatch(name):
+            raise BadInput(f"{name!r} cannot name an endpoint; use letters, digits, _, - and .")
+        if (needed := NEEDED.get(options["type"])) and not options.get(needed):
+            raise BadInput(f"an endpoint of type {options['type']} needs {needed}=...")
+        for key, value in options.items():
+            if not re.fullmatch(r"[a-z0-9_]+", key) or re.search(r"[\x00-\x1f]", value):
+                raise BadInput("an option is a lower-case name and a value of one line")
+        if options["type"] == "rsync" and "pass" in options:
+            raise BadInput("rsync signs in with a key (key_file=...); for a password, use the type sftp")
+        if options["type"] not in ("rsync", "http", "alias"):
+            _rclone(["help", "backend", options["type"]], "", f"rclone knows no type {options['type']!r}")
+        hidden = {key: obscured(value) for key, value in options.items() if _OBSCURED.search(key)}
+        self.merge({name: options | hidden}, replace=replace)
+
+    def merge(self, sections: dict[str, Options], *, replace: bool = False) -> None:
+        with self._editing() as known:
+            taken = [name for name in sections if known.get(name, sections[name]) != sections[name]]
+            if taken and not replace:
+                raise BadInput(f"there is already another endpoint called {', '.join(taken)}; pass --replace")
+            known.update(sections)
+
+    def remove(self, name: str) -> None:
+        with self._editing() as known:
+            if known.pop(name, None) is None:
+                raise NotFound(f"there is no endpoint called {name!r}")
+
+    @contextlib.contextmanager
+    def _editing(self) -> Iterator[dict[str, Options]]:
+        path = self.path.resolve()
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        folder = os.open(path.parent, os.O_RDONLY)
+        try:
+            fcntl.flock(folder, fcntl.LOCK_EX)
+            sections = self.read()
+            yield sections
+            parser = configparser.ConfigParser(interpolation=None, default_section="")
+            parser.read_dict(sections)
+            with tempfile.NamedTemporaryFile("w", encoding="utf-8", dir=path.parent, delete=False) as draft:
+                parser.write(draft)
+                draft.flush()
+                os.fsync(draft.fileno())
+            os.replace(draft.name, path)
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+
+
+def _host(options: Options) -> str:
+    address = options.get("host") or options.get("endpoint") or options.get("url") or ""
+    with contextlib.suppress(ValueError):
+        return urlsplit(address if "//" in address else f"//{address}").hostname or ""
+    return ""
+
+
+def obscured(password: str) -> str:
+    return _rclone(["obscure", "-"], password, "rclone could not take the password")
+
+
+def _rclone(arguments: list[str], feed: str, complaint: str) -> str:
+    env = environment() | {"RCLONE_CONFIG": os.devnull}
+    done = subprocess.run([program("rclone"), *arguments], input=feed, capture_output=True, text=True, env=env)
+    if done.returncode:
+        raise BadInput(complaint)
+    return done.stdout.strip()

@@ -1,0 +1,122 @@
+"""Fetches one large file as parallel ranges, whatever they come from."""
+
+import contextlib
+import os
+import queue
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Generator
+from dataclasses import dataclass
+from pathlib import Path
+
+from shared.errors import Outage, Refused
+from shared.retry import pause_after
+from shared.transfer.faults import Changed, Spent
+from shared.transfer.link import Link
+from shared.transfer.partial import Partial
+from shared.transfer.settings import MOST_STREAMS
+
+# The blocks from one offset up to another.
+Reader = Callable[[int, int], Generator[bytes, None, None]]
+
+
+@dataclass(slots=True)
+class _Span:
+    start: int
+    end: int
+    failures: int = 0
+
+
+def download(
+    read: Reader, link: Link, path: Path, *, name: str, size: int, version: str, check: Callable[[Path, str], None]
+) -> str:
+    """Fill `path`, which is in a staging folder, and give its SHA-256. An earlier try at this version is resumed.
+
+    `check` gets the whole file and its SHA-256, and raises `Changed` if they are wrong.
+    """
+    partial = Partial(path.parent, name, size, version)
+    link.run.count(done=partial.held)
+    keep = False
+    try:
+        _Ranges(read, link, partial).fill()
+        sha256 = partial.finish()
+        check(partial.path, sha256)
+        os.replace(partial.path, path)
+        return sha256
+    except BaseException as error:
+        keep = not isinstance(error, Changed | Refused)
+        raise
+    finally:
+        partial.close(keep=keep)
+
+
+class _Ranges:
+    def __init__(self, read: Reader, link: Link, partial: Partial) -> None:
+        self._read, self._link, self._partial = read, link, partial
+        self._todo = deque(_Span(*gap) for gap in partial.gaps())
+        self._ended: queue.SimpleQueue[_Span | Exception] = queue.SimpleQueue()
+
+    def fill(self) -> None:
+        run = self._link.run
+        by_hand = run.settings.parallelism
+        running = 0
+        while self._todo or running:
+            if self._todo and running < (by_hand or 2 * MOST_STREAMS) and self._ended.empty():
+                self._link.enter(by_hand=by_hand is not None)
+                threading.Thread(target=self._fetch, args=(self._cut(),), daemon=True, name="range").start()
+                running += 1
+                continue
+            rest = run.take(self._ended)
+            running -= 1
+            if isinstance(rest, Exception):
+                raise rest
+            if rest.start < rest.end:
+                self._todo.appendleft(rest)
+
+    def _cut(self) -> _Span:
+        link, span = self._link, self._todo[0]
+        size = link.chunk
+        if not link.run.settings.chunk_size:
+            # Near the end ranges shrink, so that the streams finish together.
+            share = (self._partial.size - span.start) // (link.run.settings.parallelism or link.tuner.streams)
+            size = min(size, max(share, link.least_chunk))
+        if span.end - span.start <= size:
+            return self._todo.popleft()
+        span.start += size
+        return _Span(span.start - size, span.start, span.failures)
+
+    def _fetch(self, span: _Span) -> None:
+        try:
+            try:
+                self._copy(span)
+            except Exception as fault:
+                crowded = self._link.leave(fault)
+                if not isinstance(fault, Outage) or isinstance(fault, Changed | Spent):
+                    raise
+                span.failures += not crowded or self._link.run.settings.parallelism is not None
+                if span.failures > self._link.run.settings.retries:
+                    raise Spent(str(fault)) from None
+                self._link.run.pause(pause_after(max(1, span.failures)))
+            else:
+                self._link.leave()
+                self._partial.catch_up()
+            self._ended.put(span)
+        except Exception as error:
+            self._ended.put(error)
+
+    def _copy(self, span: _Span) -> None:
+        began, size = time.monotonic(), span.end - span.start
+        with contextlib.closing(self._read(span.start, span.end)) as blocks:
+            for block in blocks:
+                if span.start + len(block) > span.end:
+                    raise Changed("the server sent more than was asked for")
+                self._partial.write(span.start, block)
+                span.start += len(block)
+                span.failures = 0
+                self._link.arrived(len(block))
+        if span.start == span.end:
+            self._link.finished(size, time.monotonic() - began)
+        # Some servers cap a range; the rest of it is simply asked for again.
+        elif span.end - span.start == size:
+            raise Outage("the server sent none of the range")

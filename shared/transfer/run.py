@@ -1,0 +1,110 @@
+"""What the threads of one transfer share: its settings, counts, bandwidth cap and the signal to stop."""
+
+import queue
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+from shared.transfer.faults import Stopped
+from shared.transfer.settings import TransferSettings
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+BLOCK = 256 << 10
+# How often a waiting thread looks whether it should stop.
+GLANCE = 0.1
+
+
+class Run:
+    """Other threads may read the counts, and set `stop`, at any time."""
+
+    def __init__(
+        self, settings: TransferSettings, *, stop: threading.Event | None = None, memory: Path | None = None
+    ) -> None:
+        self.settings = settings
+        self.stop = stop or threading.Event()
+        self.memory = memory
+        self.cap = settings.bytes_a_second
+        self.block = min(BLOCK, max(1024, self.cap // 32)) if self.cap else BLOCK
+        self.total_files = 0
+        self.done_files = 0
+        self.total_bytes = 0
+        self.moved_bytes = 0
+        self.done_bytes = 0
+        self.streams = 0
+        self._lock = threading.Lock()
+        self._due = 0.0
+
+    def count(self, *, moved: int = 0, done: int = 0) -> None:
+        """`moved` is what travelled, retries included; `done` is progress, which takes in what was already there."""
+        with self._lock:
+            self.moved_bytes += moved
+            self.done_bytes += done
+
+    def pace(self, size: int) -> None:
+        """Count bytes that have just arrived, and hold the caller to the cap."""
+        self.count(moved=size, done=size)
+        if self.cap:
+            with self._lock:
+                now = time.monotonic()
+                self._due = max(self._due, now - GLANCE) + size / self.cap
+                seconds = self._due - now
+            self.pause(seconds)
+
+    def pause(self, seconds: float = 0) -> None:
+        if self.stop.is_set() or (seconds > 0 and self.stop.wait(seconds)):
+            raise Stopped
+
+    def take(self, results: "queue.SimpleQueue[T]") -> T:
+        while True:
+            try:
+                return results.get(timeout=GLANCE)
+            except queue.Empty:
+                self.pause()
+
+    def map(self, work: Callable[[T], R], items: Sequence[T], threads: int) -> Iterator[tuple[T, R | Exception]]:
+        """Each item with its result or its failure, as it ends."""
+        results: queue.SimpleQueue[tuple[T, R | Exception]] = queue.SimpleQueue()
+
+        def attempt(item: T) -> None:
+            try:
+                self.pause()
+                results.put((item, work(item)))
+            except Exception as error:
+                results.put((item, error))
+
+        workers = Workers(threads)
+        for item in items:
+            workers.submit(attempt, item)
+        for _ in items:
+            yield self.take(results)
+
+
+class Workers:
+    """Unlike those of an executor these threads never hold up the exit, as one that waits on a silent server would."""
+
+    def __init__(self, most: int) -> None:
+        self._spare = most
+        self._tasks: deque[Callable[[], None]] = deque()
+        self._lock = threading.Lock()
+
+    def submit(self, work: Callable[[T], None], item: T, *, first: bool = False) -> None:
+        with self._lock:
+            (self._tasks.appendleft if first else self._tasks.append)(lambda: work(item))
+            if not self._spare:
+                return
+            self._spare -= 1
+        threading.Thread(target=self._work, daemon=True, name="transfer").start()
+
+    def _work(self) -> None:
+        while True:
+            with self._lock:
+                if not self._tasks:
+                    self._spare += 1
+                    return
+                task = self._tasks.popleft()
+            task()

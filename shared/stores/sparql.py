@@ -1,6 +1,7 @@
 """Any SPARQL 1.1 endpoint, in the syntax that mu-authorization and sparql-parser both take."""
 
 import re
+import threading
 from collections.abc import Iterator, Sequence
 from functools import partial
 
@@ -26,6 +27,7 @@ class SparqlStore:
 
     def __init__(self, endpoint: Endpoint) -> None:
         self.endpoint = endpoint
+        self._deleting = threading.Lock()
 
     def inserts(self, quads: Sequence[Quad]) -> Iterator[Batch]:
         return batches(self._insert, quads, REQUEST_TRIPLES, REQUEST_CHARACTERS)
@@ -55,7 +57,9 @@ class SparqlStore:
                 raise Refused("the store changed a text that holds a backslash, a u and four hex digits")
 
     def _delete(self, quads: Sequence[Quad]) -> None:
-        self._update(as_update("DELETE", quads))
+        text = as_update("DELETE", quads)
+        with self._deleting:  # in Virtuoso two deletes at once often deadlock, and lose up to a second
+            self._update(text)
 
     def _describe(self, graph: Term, statements: Sequence[str]) -> None:
         self._update(f"{SPARQL_PREFIXES}INSERT DATA {{ GRAPH {graph} {{\n{''.join(statements)}}} }}")

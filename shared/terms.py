@@ -86,6 +86,10 @@ def split_quad(quad: Quad) -> tuple[Term, Term, Term, Term]:
     return subject, predicate, value, graph
 
 
+def subject_of(quad: Quad) -> Term:
+    return quad[: quad.index(" ")]
+
+
 def graph_of(quad: Quad) -> Term:
     return quad[quad.rfind(" ") + 1 :]
 

@@ -8,6 +8,5 @@ from shared.stores.virtuoso import VirtuosoStore
 
 def connect(endpoint: Endpoint, dialect: str = "auto") -> Store:
     if dialect == "auto":
-        answer = endpoint.post({"query": "SELECT ?s WHERE { ?s <urn:deltasync:none> ?o } LIMIT 1"})
-        dialect = "virtuoso" if answer.headers.get("Server", "").startswith("Virtuoso") else "sparql"
+        dialect = "virtuoso" if endpoint.is_virtuoso() else "sparql"
     return VirtuosoStore(endpoint) if dialect == "virtuoso" else SparqlStore(endpoint)

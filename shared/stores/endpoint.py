@@ -1,5 +1,6 @@
 """HTTP to a SPARQL endpoint: signing in, queries, and what its answers mean."""
 
+import re
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
@@ -14,6 +15,12 @@ from shared.terms import Term
 
 ANSWER_SECONDS = 150  # mu-authorization gives up after 120
 RESULTS = "application/sparql-results+json"
+
+_BREAKING = re.compile(r'[\x00-\x20<>"{}|^`\\]')
+
+
+class Cut(Refused):
+    """The store gave only a part of its answer."""
 
 
 class _Binding(msgspec.Struct, gc=False):
@@ -62,15 +69,22 @@ class Endpoint:
             raise self._failure(response)
         return response
 
+    def is_virtuoso(self) -> bool:
+        answer = self.post({"query": "SELECT ?s WHERE { ?s <urn:deltasync:none> ?o } LIMIT 1"})
+        return answer.headers.get("Server", "").startswith("Virtuoso")
+
     def update(self, text: str) -> None:
         self.post({"update": text})
 
-    def select(self, query: str) -> list[dict[str, Term]]:
-        response = self.post({"query": query})
+    def query(self, query: str, media_type: str = RESULTS) -> bytes:
+        response = self.post({"query": query}, headers={"Accept": media_type})
         if cut := response.headers.get("X-SPARQL-MaxRows") or response.headers.get("X-SQL-State"):
-            raise Refused(f"{public_url(self.url)} cut its answer short ({cut})")
+            raise Cut(f"{public_url(self.url)} cut its answer short ({cut})")
+        return response.content
+
+    def select(self, query: str) -> list[dict[str, Term]]:
         try:
-            rows = _ANSWER.decode(response.content).results.bindings
+            rows = _ANSWER.decode(self.query(query)).results.bindings
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
             raise Refused(f"{public_url(self.url)} did not answer with SPARQL results: {error}") from None
         return [{name: _term(binding) for name, binding in row.items()} for row in rows]
@@ -84,9 +98,14 @@ class Endpoint:
         return (Outage if passing else Refused)(f"{public_url(self.url)} answered {status}: {said}")
 
 
+def bracketed(iri: str) -> Term:
+    """Virtuoso takes any text for an IRI. What would break a quad's text stays escaped, which marks it as illegal."""
+    return "<" + _BREAKING.sub(lambda found: f"\\u{ord(found[0]):04X}", iri) + ">"
+
+
 def _term(binding: _Binding) -> Term:
     if binding.type in ("uri", "bnode"):
-        return f"<{binding.value}>" if binding.type == "uri" else f"_:{binding.value}"
+        return bracketed(str(binding.value)) if binding.type == "uri" else f"_:{binding.value}"
     language = binding.language or binding.lang
-    suffix = f"@{language}" if language else f"^^<{binding.datatype}>" if binding.datatype else ""
+    suffix = f"@{language}" if language else f"^^{bracketed(binding.datatype)}" if binding.datatype else ""
     return terms.quote(str(binding.value)) + suffix

@@ -1,0 +1,1 @@
+"""Reading what a store really holds, to compare it with a log."""

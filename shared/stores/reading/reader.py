@@ -1,0 +1,38 @@
+"""What is needed to compare a store with a log. `tests/shared/stores/test_reading.py` holds each kind to it."""
+
+from collections.abc import Collection, Iterable, Iterator
+from typing import Protocol
+
+from shared.stores.reading.spelling import Spelling
+from shared.terms import Quad, Term, graph_of, subject_of
+
+
+class Reader(Protocol):
+    """Only reads. A quad that is in the store throughout a call comes exactly once, whatever is written meanwhile.
+
+    A cut or partial answer raises `Refused`, and a store that is away `Outage`. Neither ever passes for absence.
+    Numbers have every digit that the store holds. A blank node is `_:label`.
+    """
+
+    stable_labels: bool  # whether a blank node has one label in all answers, by which `about` finds it
+
+    @property
+    def spelling(self) -> Spelling: ...
+
+    def graphs(self) -> list[Term]:
+        """Every named graph that holds a quad, the store's own and deltasync's included."""
+
+    def quads(self, graphs: Iterable[Term]) -> Iterator[list[Quad]]:
+        """All quads of those graphs, in batches and in no order."""
+
+    def about(self, subjects: Iterable[Term]) -> Iterator[list[Quad]]:
+        """All quads of those subjects, in any graph."""
+
+
+def held(reader: Reader, quads: Collection[Quad]) -> set[Quad]:
+    """Those of the quads that the store holds, in whichever spelling."""
+    key, graphs = reader.spelling.key, set(map(graph_of, quads))
+    wanted, found = set(map(key, quads)), set[Quad]()
+    for batch in reader.about(set(map(subject_of, quads))):
+        found |= wanted.intersection(key(quad) for quad in batch if graph_of(quad) in graphs)
+    return {quad for quad in quads if key(quad) in found}

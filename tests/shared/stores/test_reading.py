@@ -1,0 +1,146 @@
+import json
+import threading
+from itertools import chain, count
+
+import pytest
+
+from shared.errors import Refused
+from shared.stores.connect import connect
+from shared.stores.embedded import EmbeddedStore
+from shared.stores.endpoint import Endpoint
+from shared.stores.reading import sparql
+from shared.stores.reading.connect import reader_at, reader_of
+from shared.stores.reading.reader import held
+from shared.stores.reading.sparql import SparqlReader
+from shared.stores.reading.spelling import EXACT, OXIGRAPH, VIRTUOSO
+from shared.stores.writer import send_all
+from shared.terms import split_quad, subject_of
+from tests.support.data import EX, WKT, quad, typed
+from tests.support.gateway import gateway
+from tests.support.spellings import RESPELLED
+
+G = f"<{EX}g>"
+
+
+@pytest.fixture(params=["embedded", "7.2.16", "7.2.5", "7.2.5 behind a proxy"])
+def pair(request, virtuosos):
+    """A store and its reader."""
+    if request.param == "embedded":
+        yield (store := EmbeddedStore()), reader_of(store)
+        return
+    url = virtuosos(request.param.split()[0]).url
+    with gateway(url) as proxy:
+        yield connect(Endpoint(url)), reader_at(Endpoint(proxy if "proxy" in request.param else url))
+
+
+def flat(batches):
+    return sorted(chain.from_iterable(batches))
+
+
+def test_respelled_values_equal_what_was_written_and_nothing_else(pair):
+    store, reader = pair
+    written = [quad(f"s{number}", f"p{number}", value) for number, value in enumerate(RESPELLED)]
+    send_all(store.inserts(written))
+    stored = flat(reader.quads([G]))
+    assert sorted(map(reader.spelling.key, stored)) == sorted(map(reader.spelling.key, written))
+    assert len({reader.spelling.key(quad(value=value)) for value in RESPELLED}) == len(RESPELLED)
+    assert flat(reader.about(map(subject_of, written))) == stored
+    exact = [typed("0.30000000000000004", "double"), typed("3.141592653589793", "double")]
+    assert {*exact, typed("POINT(4.35 50.85)", WKT)} <= {split_quad(each)[2] for each in stored}
+
+
+def test_graphs_subjects_and_quads_are_looked_up(pair):
+    store, reader = pair
+    written = [quad("a", "p", 1), quad("a", "p", 1, "h"), quad("b", "p", '"x"@en', "h"), quad("c", graph="emptied")]
+    send_all(store.inserts(written))
+    send_all(store.deletes(written[3:]))
+    assert sorted(graph for graph in reader.graphs() if EX in graph) == [G, f"<{EX}h>"]
+    assert flat(reader.quads([f"<{EX}h>", f"<{EX}unknown>"])) == written[1:3]
+    assert flat(reader.about([f"<{EX}a>", f"<{EX}unknown>"])) == written[:2]
+    assert flat(reader.about([f"<{EX}unknown>"])) == flat(reader.quads([f"<{EX}unknown>"])) == []
+    respelled = quad("a", "p", typed("01", "integer"))
+    assert held(reader, [respelled, quad("a", "p", 2), quad("b", "p", '"x"@en'), written[3]]) == {respelled}
+
+
+def test_reads_past_the_row_cap_while_writes_go_on(each_virtuoso):
+    store = connect(Endpoint(each_virtuoso.url))
+    lasting = [quad(f"s{number // 5}", f"p{number % 5}", number, f"g{number % 3}") for number in range(12_000)]
+    lasting += [quad("hub", "member", f"m{number}", "g0") for number in range(10_500)]
+    send_all(store.inserts(lasting))
+    done = threading.Event()
+
+    def write():
+        for turn in count():
+            passing = [quad(f"s{(turn * 50 + number) % 3000}", "passing", turn, "g0") for number in range(50)]
+            send_all(store.inserts(passing))
+            send_all(store.deletes(passing[::2]))
+            if done.wait(0.02):
+                return
+
+    (writer := threading.Thread(target=write)).start()
+    try:
+        found = flat(reader_of(store).quads(f"<{EX}g{number}>" for number in range(3)))
+    finally:
+        done.set()
+        writer.join()
+    assert [each for each in found if "passing" not in each] == sorted(lasting)
+
+
+def test_a_cap_that_no_header_tells_of_loses_nothing(virtuoso, monkeypatch):
+    def capped(query, answer):
+        results = answer.json()
+        del results["results"]["bindings"][20:]
+        return json.dumps(results).encode()
+
+    monkeypatch.setattr(sparql, "NAMED_AT_ONCE", 25)
+    written = [quad(f"s{number % 30}", "p", f'"é{number}"', f"g{number % 22}") for number in range(90)]
+    send_all(connect(Endpoint(virtuoso.url)).inserts(written))
+    with gateway(virtuoso.url, capped) as url:
+        reader = reader_at(Endpoint(url))
+        assert flat(reader.quads(graph for graph in reader.graphs() if EX in graph)) == sorted(written)
+
+
+@pytest.mark.parametrize("direct", [True, False])
+@pytest.mark.parametrize("fault", ["timeout", "torn", "page"])
+def test_a_partial_answer_is_an_error(virtuoso, direct, fault):
+    def spoil(query, answer):
+        if query.startswith("SELECT ?s ?p ?o"):
+            if fault == "timeout":
+                answer.headers["X-SQL-State"] = "S1TAT"
+            return {"torn": answer.content[:-20], "page": b"<html>Sign in.\n"}.get(fault)
+        return None
+
+    send_all(connect(Endpoint(virtuoso.url)).inserts([quad("a"), quad("b")]))
+    with gateway(virtuoso.url, spoil, headers=["X-SQL-State", *["Server"] * direct]) as url, pytest.raises(Refused):
+        flat(reader_at(Endpoint(url)).quads([G]))
+
+
+def test_blank_nodes_and_illegal_iris_are_read_and_found_again(each_virtuoso):
+    each_virtuoso.sql(f"DB.DBA.TTLP('<{EX}a> <{EX}p> [ <{EX}q> 1 ] . <{EX}a b> <{EX}p> 2 .', '', '{EX}g', 255);")
+    reader = reader_at(Endpoint(each_virtuoso.url))
+    illegal, link, blank = sorted(flat(reader.quads([G])), key=lambda each: ("u0020" not in each, each))
+    assert illegal == quad(f"<{EX}a\\u0020b>", "p", 2)
+    assert split_quad(link)[2] == subject_of(blank) and blank.startswith("_:")
+    assert flat(reader.about([subject_of(blank), subject_of(illegal)])) == [illegal, blank]
+    assert len(flat(SparqlReader(Endpoint(each_virtuoso.url)).quads([G]))) == 3
+
+
+def test_values_of_which_virtuoso_keeps_one_are_not_missing(each_virtuoso):
+    store = connect(Endpoint(each_virtuoso.url))
+    values = [1, typed("1.0", "decimal"), typed("true", "boolean")]
+    values += [typed("2024-05-01T10:00:00Z", "dateTime"), typed("2024-05-01T12:00:00+02:00", "dateTime")]
+    written = [quad(value=value) for value in values]
+    send_all(store.inserts(written))
+    stored = flat(reader_of(store).quads([G]))
+    assert len(stored) < len(written)
+    assert VIRTUOSO.differences(written, stored) == ([], [])
+
+
+@pytest.mark.parametrize("spelling", [EXACT, OXIGRAPH, VIRTUOSO])
+def test_no_real_difference_is_hidden(spelling):
+    one, true, two = quad(value=1), quad(value=typed("true", "boolean")), quad(value=2)
+    assert spelling.differences([one], [true]) == ([one], [true])
+    assert spelling.differences([one, two], [one]) == ([two], [])
+    assert spelling.differences([one, quad("b", value=1)], [one]) == ([quad("b", value=1)], [])
+    assert spelling.differences([quad()], [quad(), quad(value=typed("x", "string"))]) == ([], [])
+    assert spelling.differences([one, true], [one]) == ([] if spelling is VIRTUOSO else [true], [])

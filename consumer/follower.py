@@ -1,14 +1,16 @@
 """Copies the producer's log into our journal, and starts over when it must."""
 
 import logging
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 from consumer.mapping import GraphMap
 from consumer.ownership import Ownership
 from consumer.replica import Replica
 from shared.errors import Diverged
 from shared.feed.client import FeedClient, ViewChanged
+from shared.feed.pages import Header
 from shared.history.writer import HistoryWriter
+from shared.journal import gaps
 from shared.journal.journal import Journal
 from shared.settings import listed
 
@@ -20,10 +22,22 @@ log = logging.getLogger(__name__)
 LONG_POLL_SECONDS = 20
 
 
+class Source(Protocol):
+    """Where changes come from. Only a `FeedClient` has snapshots and digests as well."""
+
+    @property
+    def inherits(self) -> bool:
+        """Whether another program filled the store from this source before us."""
+
+    def identify(self) -> Header: ...
+
+    def pull(self, journal: Journal, wait: float = 0) -> bool: ...
+
+
 class Follower:
     """Guarantee 5: another log or a fork stops it, since only the operator knows which side is right."""
 
-    def __init__(self, consumer: "Consumer", feed: FeedClient) -> None:
+    def __init__(self, consumer: "Consumer", feed: Source) -> None:
         self.feed = feed
         self.replica: Replica | None = None
         self._consumer, self._notes, self._keeper = consumer, consumer.notes, consumer.replica_keeper
@@ -44,7 +58,7 @@ class Follower:
         try:
             if self._notes.get("starting_over"):
                 self._start_over()
-            more = self.feed.pull(self._journal(), wait)
+            more = self.feed.pull(self._journal(), wait) or self._backfill()
         except ViewChanged:
             log.warning("our token now sees other graphs: starting over")
             self.ask_to_start_over()
@@ -58,6 +72,17 @@ class Follower:
             self._keeper.catching_up = more
         self._current = not more
         return more
+
+    def _backfill(self) -> bool:
+        """History from before a snapshot comes last: after the newest changes, and after the replica has its data."""
+        replica = self.replica
+        if not replica or not isinstance(self.feed, FeedClient) or not gaps.awaited(replica.journal):
+            return False
+        if replica.sequence < replica.journal.base().sequence:
+            self._keeper.replay_step()
+        else:
+            self.feed.backfill(replica.journal)
+        return True
 
     def _journal(self) -> Journal:
         if not self.replica:
@@ -78,7 +103,10 @@ class Follower:
         consumer = self._consumer
         journal = Journal.followed(consumer.database, log, view)
         given = listed(consumer.settings.own_graph)
-        ownership = Ownership(consumer.database, self._notes, consumer.store, GraphMap(rules), given)
+        ownership = Ownership(
+            consumer.database, self._notes, consumer.store, GraphMap(rules), given, consumer.journal.id
+        )
+        ownership.inherits = lambda: self.feed.inherits
         self.replica = Replica(consumer, journal, ownership)
         history = HistoryWriter(
             journal, consumer.history_store, self._notes, consumer.aside, consumer.journal.id, "follower"

@@ -1,10 +1,11 @@
 """What a consumer may remove from its store."""
 
 import hashlib
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 import sqlalchemy as sql
 
+from consumer.claims import Claims
 from consumer.mapping import GraphMap
 from shared.changes import Row
 from shared.database import Database, in_slices, tables
@@ -41,9 +42,17 @@ class Ownership:
     """
 
     def __init__(
-        self, database: Database, notes: Notes, writer: StoreWriter, mapping: GraphMap, given: frozenset[str]
+        self,
+        database: Database,
+        notes: Notes,
+        writer: StoreWriter,
+        mapping: GraphMap,
+        given: frozenset[str],
+        keeper: str,
     ) -> None:
-        self.mapping = mapping
+        self.mapping, self.claims = mapping, Claims(writer, keeper)
+        # Whether the store holds older data of this log's source, which its deletes must reach.
+        self.inherits: Callable[[], bool] = lambda: False
         self._database, self._notes, self._writer, self._given = database, notes, writer, given
         database.create(graphs, held)
 
@@ -59,6 +68,7 @@ class Ownership:
     def rows_for_store(self, rows: list[Row]) -> list[Row]:
         """Maps graphs, and leaves out the deletes that are not ours to make. Doing a window again ends the same."""
         targets = {source: self.mapping.target(source) for source in {row[row.rfind(" ") + 1 :] for row in rows}}
+        self.claims.make(set(targets.values()))
         was_empty = self._was_empty(set(targets.values()))
         # A graph that was given may be taken back, so its quads are still noted.
         tracked = {source for source, to in targets.items() if not was_empty[to] or self.mapping.merges_into(to)}
@@ -69,12 +79,12 @@ class Ownership:
         keys = {row: key_of(self.mapping.quad(row[2:])) for row in rows if graph_of(row) in tracked}
         sources = self._sources(set(keys.values()))
         changed: set[tuple[bytes, bytes]] = set()
-        kept, spared = [], 0
+        kept, spared, inherits = [], 0, self.inherits()
         for row in rows:
             if key := keys.get(row):
                 source, inserted = graph_of(row), row[0] == "A"
                 if not inserted and key not in sources:
-                    if source in shared:
+                    if source in shared and not inherits:
                         spared += 1
                         continue
                 else:
@@ -90,6 +100,10 @@ class Ownership:
             if spared:
                 self._notes.set("spared_deletes", self._notes.get("spared_deletes", 0) + spared)
         return kept
+
+    def begin_anew(self) -> None:
+        """Before a whole state is replayed, no quad has a source."""
+        self._database.execute(held.update().values(live=False))
 
     def forget(self) -> None:
         """Ownership of graphs stays: it is about the store, not the log."""

@@ -1,11 +1,13 @@
 """Replay as a consumer does it: into mapped graphs, within what it owns, files first."""
 
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
-from shared.changes import Row, Run
+from shared.changes import Position, Row, Run
+from shared.errors import Diverged
 from shared.files import FileIndex, typing_changes
-from shared.journal.journal import Journal
-from shared.journal.state import state_at
+from shared.journal.journal import Journal, Pruned, in_blocks
+from shared.journal.state import difference, state_at
 from shared.replay.netting import Phase
 from shared.replay.replayer import Replayer
 from shared.terms import Quad
@@ -42,6 +44,28 @@ class Replica(Replayer):
         self._remove_dead([name for name, change in typing_changes(runs) if change.old == FILE], runs[-1].end)
         self._swept = swept
 
+    def cross(self, start: int, base: Position) -> None:
+        if not start:
+            self.ownership.begin_anew()
+        self._swept = False
+        super().cross(start, base)
+
+    def remove_outdated(self, base: int) -> None:
+        raise Diverged("the store was restored to a point that is no longer kept: empty it, and it is filled anew")
+
+    def rewound(self) -> None:
+        self.ownership.claims.doubt()
+
+    def coming(self, applied: int) -> Iterator[list[Row]]:
+        """The rows after that position that a crash or an outage may have left written in part, as in the store."""
+        runs: Iterable[Run]
+        try:
+            runs = self.window(applied)
+        except Pruned as gap:
+            runs = difference(self.journal, applied, gap.base.sequence)
+        for some, _ in in_blocks(runs):
+            yield [self.in_store(row) for run in some for row in run.rows()]
+
     def rows_for_store(self, rows: list[Row]) -> list[Row]:
         return self.ownership.rows_for_store(rows)
 
@@ -51,15 +75,20 @@ class Replica(Replayer):
     def take_out(self) -> None:
         """Remove from the store and the files folder all that this log put there."""
         with self.lock:
-            applied = self.sequence
-            for quads in state_at(self.journal, applied):
+            try:
+                applied = self.sequence
+                state = state_at(self.journal, applied)
+            except Pruned as gap:
+                self.remove_outdated(applied := gap.base.sequence)
+                state = state_at(self.journal, applied)
+            for quads in state:
                 self.write([Phase(deletes=list(map(self.in_store, quads)))])
-            # The window after the position may have been written in part.
-            begun = [self.in_store(row[2:]) for run in self.window(applied) for row in run.rows() if row[0] == "A"]
-            self.write([Phase(deletes=begun)])
+            for rows in self.coming(applied):
+                self.write([Phase(deletes=[row[2:] for row in rows if row[0] == "A"])])
             for names in self.index.names():
                 if self.fetcher:
                     self.fetcher.placed.remove(names)
+            self.ownership.claims.withdraw()
             self.mark.remove()
 
     def forget(self) -> None:

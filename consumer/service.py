@@ -18,6 +18,7 @@ from shared.feed.client import FeedClient
 from shared.files import STAGING
 from shared.http import check_url, public_url
 from shared.journal.journal import Journal
+from shared.retention import feature as retention
 from shared.retry import retry
 from shared.service.keeper import Keeper
 from shared.service.node import Node
@@ -28,6 +29,7 @@ from shared.transfer.serve import ABSENT
 FEATURES: list[Callable[["Consumer"], None]] = [
     events.attach,
     timeline.attach,
+    retention.attach,
 ]
 
 ONCE_ATTEMPTS = 7  # about five seconds of an outage
@@ -45,7 +47,7 @@ class Consumer(Node):
         self.producer_session().close()  # wrong certificate files stop the start
         self.fetcher = self._fetcher()
         self.replica_keeper = Keeper(self, "replica ")
-        self.follower = Follower(self, FeedClient(self.producer_url, self.producer_session))
+        self.follower = Follower(self, FeedClient(self.producer_url, self.producer_session, settings.start_from))
         if settings.interval:
             self.polling = self.work("following", self.follower.poll, idle=None)
             self.schedule(settings.interval, self.polling.wake, first=settings.interval)

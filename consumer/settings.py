@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from shared.service.settings import NodeSettings
 from shared.settings import group, setting
@@ -16,4 +17,5 @@ class ConsumerSettings(NodeSettings):
     file_wait: float = setting("How long triples wait while no file arrives.", 60, metavar="SECONDS")
     map_graph: list[str] = setting("Replay one graph into another; * may end the source.", [], metavar="FROM=TO")
     own_graph: list[str] = setting("Own this graph though it was not empty; * may end it.", [], metavar="IRI")
+    start_from: Literal["auto", "snapshot", "log"] = setting("How a new replica is filled.", "auto")
     transfer: TransferSettings = group(TransferSettings)

@@ -11,6 +11,7 @@ from producer.tally import Tally
 from shared import events, terms
 from shared.errors import BadInput
 from shared.files import FileIndex
+from shared.retention import feature as retention
 from shared.service.node import Node
 from shared.service.tokens import Grant
 from shared.timeline import routes as timeline
@@ -18,6 +19,7 @@ from shared.timeline import routes as timeline
 FEATURES: list[Callable[["Producer"], None]] = [
     events.attach,
     timeline.attach,
+    retention.attach,
 ]
 
 

@@ -1,17 +1,20 @@
 """Which files a log names, and where they lie in a files folder."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sql
 
-from shared.changes import Change, Run
+from shared.changes import Change, Run, insert
 from shared.database import in_slices, tables
 from shared.errors import BadInput
 from shared.feed.view import View
 from shared.identity import key_of
 from shared.journal.journal import Journal
+from shared.journal.parts import quads_in
+from shared.journal.state import State
 from shared.terms import TYPE
 from shared.vocabulary import FILE
 
@@ -67,6 +70,7 @@ class FileIndex:
         self._database, self._log = journal.database, journal.id
         self._database.create(typings)
         journal.indexers.append(self._index)
+        journal.rebasers.append(partial(self._index_state, journal))
 
     def visible(self, names: Sequence[str], view: View) -> set[str]:
         return {row.name for row in self._rows(names) if row.live and view.sees(row.graph)}
@@ -101,3 +105,14 @@ class FileIndex:
             row = {"log": self._log, "name": name, "key": key, "graph": change.graph}
             latest[key] = row | {"live": change.new == FILE, "sequence": change.sequence}
         self._database.upsert(typings, list(latest.values()))
+
+    def _index_state(self, journal: Journal, sequence: int) -> None:
+        living = typings.update().filter_by(log=self._log, live=True)
+        self._database.execute(living.values(live=False, sequence=sequence))
+        commit = journal.commit_at(sequence)
+        assert commit
+        for text in State(journal, sequence).texts():
+            if _TYPED in text:
+                self._index(
+                    [Run(commit, sequence, sequence, insert(quad)) for quad in quads_in(text) if _TYPED in quad]
+                )

@@ -10,6 +10,7 @@ from producer.settings import ProducerSettings
 from shared.database import Database
 from shared.journal.journal import Journal
 from shared.service.folder import DataFolder
+from tests.support.following import Source
 from tests.support.postgresql import PostgreSQL
 from tests.support.services import Services
 from tests.support.virtuoso import Virtuoso
@@ -87,3 +88,10 @@ def postgresql():
     """`postgresql.new_database()` is a URL for `--database`."""
     with PostgreSQL() as server:
         yield server
+
+
+@pytest.fixture
+def source(node):
+    """Makes a producer in this process that serves on loopback. Its `consumer()` makes one that follows it."""
+    with contextlib.ExitStack() as stack:
+        yield lambda name="producer", **options: Source(node, stack, name, **options)

@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -13,10 +14,14 @@ import zstandard
 from shared.changes import Position, Run
 from shared.errors import Diverged, Outage, Refused
 from shared.feed import pages
+from shared.feed.offers import Choice
+from shared.feed.states import StateClient
 from shared.http import CONNECT_SECONDS, per_thread, public_url, reaching, reason_of
-from shared.journal import blocks
-from shared.journal.journal import Journal, in_blocks
+from shared.journal import blocks, gaps
+from shared.journal.journal import Journal, Pruned, in_blocks
 from shared.spool import Spool
+
+log = logging.getLogger(__name__)
 
 ANSWER_SECONDS = 30
 CHUNK_CHARACTERS = 1 << 17
@@ -27,46 +32,90 @@ class ViewChanged(Diverged):
     """The token now sees other graphs than those that were followed so far."""
 
 
+class _TooOld(Pruned):
+    def __init__(self, answer: dict[str, Any]) -> None:
+        super().__init__(Position(**answer["base"]))
+        self.view = str(answer["view"])
+
+
 class FeedClient:
-    def __init__(self, url: str, session: Callable[[], requests.Session]) -> None:
+    """`start` says how an empty journal begins: from the log's start, from a snapshot, or by whichever is quicker."""
+
+    inherits = False
+
+    def __init__(self, url: str, session: Callable[[], requests.Session], start: Choice = "log") -> None:
         self.url = url.rstrip("/")
-        self._session = per_thread(session)
+        self.states = StateClient(self._ask)
+        self._session, self._start = per_thread(session), start
         self._decompressor = zstandard.ZstdDecompressor()
 
     def identify(self) -> pages.Header:
-        """The header of the first page, which names the log and the view."""
-        with self.page(None) as (header, _):
-            return header
+        """A header that names the log and the view."""
+        try:
+            with self.page(None) as (header, _):
+                return header
+        except _TooOld as gap:
+            return pages.Header(gap.base, gap.base, gap.view, full=False)
 
     @contextmanager
     def page(
         self, after: Position | None, view: str | None = None, wait: float = 0
     ) -> Iterator[tuple[pages.Header, Iterator[Run]]]:
+        """Raises `Pruned` if the service no longer has the changes after that position."""
         query: dict[str, Any] = {"after": after.sequence, "log": after.log, "hash": after.hash} if after else {}
-        query |= {"view": view, "wait": wait or None}
-        options: dict[str, Any] = {"stream": True, "timeout": (CONNECT_SECONDS, wait + ANSWER_SECONDS)}
-        headers = {"Accept-Encoding": "zstd, gzip"}
-        with (
-            reaching(self.url),
-            self._session().get(f"{self.url}/feed", params=query, headers=headers, **options) as got,
-        ):
-            if got.status_code != 200:
-                raise self._failure(got)
-            try:
-                header, runs = pages.read(iter(partial(self._text(got).read, CHUNK_CHARACTERS), ""))
-                if after and (header.start != after or header.view != (view or header.view)):
-                    raise Outage(f"{public_url(self.url)} answered with another page than the one asked for")
-                yield header, runs
-            except (zstandard.ZstdError, gzip.BadGzipFile, EOFError, UnicodeDecodeError) as error:
-                raise Outage(f"the page was damaged on its way: {error}") from None
+        with self._ask("/feed", query | {"view": view, "wait": wait or None}, "zstd, gzip") as got:
+            header, runs = pages.read(iter(partial(self._text(got).read, CHUNK_CHARACTERS), ""))
+            if after and (header.start != after or header.view != (view or header.view)):
+                raise Outage(f"{public_url(self.url)} answered with another page than the one asked for")
+            yield header, runs
 
     def pull(self, journal: Journal, wait: float = 0) -> bool:
-        """Add the next page to our copy of the log. Returns whether more is ready."""
+        """Add the next page to our copy of the log, or a snapshot in place of many. Returns whether more is ready."""
         head = journal.head()
+        if not head.sequence and self._start != "log" and self._skip_ahead(journal):
+            return True
+        try:
+            header, runs = self._checked_page(head, journal.view, wait)
+        except Pruned as gap:
+            log.warning(
+                "the producer has pruned the changes up to %d, and we are at %d", gap.base.sequence, head.sequence
+            )
+            if not self._skip_ahead(journal):
+                raise Outage("the producer has pruned changes, and offers no snapshot past them") from None
+            return True
+        if header.end != head:
+            journal.extend(head, runs)
+        return header.full
+
+    def backfill(self, journal: Journal) -> bool:
+        """Fetch one page of the history that a snapshot stood in for. Returns whether there was any to ask for."""
+        if not (gap := gaps.awaited(journal)):
+            return False
+        try:
+            header, runs = self._checked_page(gap[0], journal.view)
+        except Pruned as gone:
+            manifest = self.states.manifest(journal, "log") if gone.base.sequence < gap[1].sequence else None
+            inside = manifest and gap[0].sequence < manifest.commit.last < gap[1].sequence
+            gaps.give_up(journal, gap, self.states.download(journal, manifest) if manifest and inside else None)
+            return True
+        if header.end == gap[0]:
+            raise Diverged(f"the producer's log ends at {gap[0].sequence}, before its own snapshot: it was restored")
+        gaps.fill(journal, gap, runs)
+        return True
+
+    def _skip_ahead(self, journal: Journal) -> bool:
+        manifest = self.states.manifest(journal, self._start)
+        if not manifest or manifest.commit.last <= journal.head().sequence:
+            return False
+        log.info("going on from the producer's snapshot at change %d", manifest.commit.last)
+        gaps.skip_to(journal, self.states.download(journal, manifest), awaited=manifest.base < manifest.commit.last)
+        return True
+
+    def _checked_page(self, after: Position, view: str, wait: float = 0) -> tuple[pages.Header, Iterator[Run]]:
+        """The whole page is checked first, so that the database never waits for the network."""
         held: list[Run] = []
         spooled = Spool()
-        # The whole page is checked first, so that the database never waits for the network.
-        with self.page(head, journal.view, wait) as (header, runs):
+        with self.page(after, view, wait) as (header, runs):
             for some, size in in_blocks(runs, HELD_CHARACTERS):
                 if size < HELD_CHARACTERS:
                     held = some
@@ -78,9 +127,19 @@ class FeedClient:
                 yield from (blocks.parse_run(*parts) for parts in blocks.split_runs(text))
             yield from held
 
-        if header.end != head:
-            journal.extend(head, checked())
-        return header.full
+        return header, checked()
+
+    @contextmanager
+    def _ask(self, path: str, query: dict[str, Any], encodings: str = "gzip") -> Iterator[requests.Response]:
+        timeout = (CONNECT_SECONDS, (query.get("wait") or 0) + ANSWER_SECONDS)
+        options: dict[str, Any] = {"stream": True, "timeout": timeout, "headers": {"Accept-Encoding": encodings}}
+        with reaching(self.url), self._session().get(self.url + path, params=query, **options) as got:
+            if got.status_code not in (200, 202, 204):
+                raise self._failure(got)
+            try:
+                yield got
+            except (zstandard.ZstdError, gzip.BadGzipFile, EOFError, UnicodeDecodeError) as error:
+                raise Outage(f"the answer was damaged on its way: {error}") from None
 
     def _text(self, response: requests.Response) -> IO[str]:
         stream: Any = response.raw
@@ -93,6 +152,8 @@ class FeedClient:
 
     def _failure(self, response: requests.Response) -> Exception:
         reason, status = reason_of(response), response.status_code
+        if status == 410 and response.headers.get("Content-Type") == "application/json" and "base" in response.json():
+            return _TooOld(response.json())
         if status == 409:
             return (ViewChanged if response.json().get("conflict") == "view" else Diverged)(reason)
         if status in (401, 403):

@@ -23,12 +23,13 @@ _POSITION = r"<urn:deltasync:([0-9a-f]{32}):([0-9]{1,18}):([0-9a-f]{64})>"
 _HEADER = re.compile(rf'H id {_POSITION} \.\nH prev {_POSITION} \.\nH view "(\w+)" \.\nH full "([01])" \.\nTX \.\n')
 _HEADER_CHARACTERS = 400
 _END = "TC .\n# sha256 "
-_QUAD = (
+QUAD_PATTERN = (
     rf"{IRI_PATTERN} {IRI_PATTERN} "
     rf"(?:{IRI_PATTERN}|{STRING_PATTERN}(?:@{LANGUAGE_PATTERN}|\^\^{IRI_PATTERN})?+) {IRI_PATTERN} \."
 )
 # Rows go into SPARQL as they are, so nothing else may pass for one.
-_RUNS = re.compile(rf"(?:{RUN_PREFIX}[-\w ]++\n(?:A {_QUAD}\n|D {_QUAD}(?:\n|{UPDATE_MARK}A {_QUAD}\n))*+)++")
+_CHANGE = rf"A {QUAD_PATTERN}\n|D {QUAD_PATTERN}(?:\n|{UPDATE_MARK}A {QUAD_PATTERN}\n)"
+_RUNS = re.compile(rf"(?:{RUN_PREFIX}[-\w ]++\n(?:{_CHANGE})*+)++")
 
 
 @dataclass(frozen=True)

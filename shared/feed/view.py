@@ -7,7 +7,7 @@ from itertools import groupby
 
 from msgspec.structs import replace
 
-from shared.changes import Run
+from shared.changes import Commit, Run
 from shared.journal.journal import WHOLE_VIEW
 from shared.terms import Term, graph_of
 from shared.vocabulary import is_bookkeeping
@@ -33,13 +33,16 @@ class View:
         # History tells of every graph, so only the whole view includes it.
         return self.graphs is None or (not is_bookkeeping(graph) and matches(graph[1:-1], self.graphs))
 
+    def masked(self, commit: Commit) -> Commit:
+        """Without its salt, which would let a reader test guesses at hidden changes against the chain."""
+        return commit if self.whole else replace(commit, salt=None)
+
     def visible(self, runs: Iterable[Run]) -> Iterator[Run]:
-        """Without the salts, which would let a reader test guesses at hidden changes against the chain."""
         if self.whole:
             yield from runs
             return
         for run in runs:
-            commit, start = replace(run.commit, salt=None), run.start
+            commit, start = self.masked(run.commit), run.start
             graphs = [graph_of(piece) for piece in run.pieces()]
             seen = {graph: self.sees(graph) for graph in set(graphs)}
             pieces = run.pieces() if any(seen.values()) else []

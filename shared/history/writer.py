@@ -7,16 +7,20 @@ from itertools import count
 from shared.aside import Item, SetAside
 from shared.changes import Position, Run
 from shared.errors import Diverged, Refused
+from shared.history.base import keep
 from shared.history.claim import claim, holds_anything, release
 from shared.history.triples import History
-from shared.journal.journal import Journal, in_blocks
+from shared.journal import gaps
+from shared.journal.journal import Journal, Pruned, in_blocks
 from shared.notes import Notes
 from shared.stores.mark import Mark
 from shared.stores.protocol import Batch
 from shared.stores.writer import StoreWriter
+from shared.vocabulary import DE
 
 WINDOW_CHARACTERS = 8 << 20
 SLICE_CHARACTERS = 256 << 10
+PRUNED_AT_ONCE = 5000
 
 
 class HistoryWriter:
@@ -27,6 +31,8 @@ class HistoryWriter:
     ) -> None:
         self.journal, self.writer = journal, writer
         self.mark = Mark(writer, journal.id, keeper, "historyPosition")
+        self._pruned = Mark(writer, journal.id, keeper, "historyPruned")
+        self._settled = 0, 0  # the journal's floor and base, when the graph was last found to agree with them
         self.lock = threading.RLock()
         self._notes, self._aside, self._role = notes, aside, role
         self._note, self._kind = f"history/{journal.id}", "history" if journal.id == keeper else "followed history"
@@ -45,22 +51,57 @@ class HistoryWriter:
     def step(self, until: int) -> bool:
         """Write one window of the changes up to `until`, if there is one."""
         with self.lock:
-            runs, _ = next(in_blocks(self.journal.runs(self._start(), until), WINDOW_CHARACTERS), ([], 0))
-            if not runs:
-                return False
-            if refused := self.writer.write(self._batches(runs)):
-                self._write_as_text(runs, refused)
-            self.mark.move(Position(self.journal.id, runs[-1].end, runs[-1].commit.hash))
-            self._notes.set(self._note, runs[-1].end)
-            return True
+            start = self._start()
+            try:
+                runs = self.journal.window(start, until, WINDOW_CHARACTERS)
+            except Pruned as gap:
+                if gap.awaited:  # history is written in order, so that its position means "complete up to here"
+                    return False
+                if not start:
+                    self._move_pruned(gap.base.sequence)
+                self._move(gap.base)
+                return True
+            if runs:
+                if refused := self.writer.write(self._batches(runs)):
+                    self._write_as_text(runs, refused)
+                self._move(Position(self.journal.id, runs[-1].end, runs[-1].commit.hash))
+            return self._prune(runs[-1].end if runs else start) or bool(runs)
 
     def erase(self) -> None:
         with self.lock:
             self.mark.remove()
+            self._pruned.remove()
             release(self.writer.store, self.history)
             self._aside.remove(self._kind)
             self._notes.remove(self._note)
             self._history = None
+
+    def _move(self, position: Position) -> None:
+        self.mark.move(position)
+        self._notes.set(self._note, position.sequence)
+
+    def _prune(self, written: int) -> bool:
+        """Remove some changes that the journal has pruned, once the graph has the state at the cut."""
+        if not (base := self.journal.base().sequence) or written < base or gaps.awaited(self.journal):
+            return False
+        history, floor = self.history, gaps.floor(self.journal)
+        if self._settled == (floor, base):
+            return False
+        keep(self.writer, history, self.journal, base)
+        done = pruned.sequence if (pruned := self._pruned.read()) else 0
+        if done >= floor:
+            self._settled = floor, base
+            return False
+        numbers = range(done + 1, min(floor, done + PRUNED_AT_ONCE) + 1)
+        subjects = [f"<{DE}change{number}{history.suffix}{end}>" for number in numbers for end in ("", "/commit")]
+        self.writer.store.forget(history.graph, subjects)
+        self._aside.remove(self._kind, self._aside.keys(self._kind).intersection(map(str, numbers)))
+        self._move_pruned(numbers[-1])
+        return True
+
+    def _move_pruned(self, sequence: int) -> None:
+        self._pruned.read()
+        self._pruned.move(Position(self.journal.id, sequence))
 
     def _start(self) -> int:
         marked = self.mark.read()
@@ -76,11 +117,15 @@ class HistoryWriter:
                 "written. The data folder is older than the store: restore a later backup, or rebuild the journal"
             )
         elif (
-            marked.sequence and self.journal.view == "all" and not holds_anything(self.writer.store, self.history.graph)
+            marked.sequence
+            and self.journal.view == "all"
+            and not holds_anything(self.writer.store, self.history.graph)
+            and marked.sequence > self.journal.base().sequence
         ):
             marked = Position(self.journal.id)
             self.mark.move(marked)
         if marked.sequence != self.sequence:
+            self._settled = 0, 0
             self._notes.set(self._note, marked.sequence)
         return marked.sequence
 
@@ -109,7 +154,7 @@ class HistoryWriter:
             self._aside.add(Item(self._kind, str(sequence), f"the history of change {sequence}", reason, sequence))
 
     def _retry(self, item: Item) -> None:
-        for run in self.journal.runs(int(item.key) - 1, int(item.key)):
+        for run in gaps.kept_runs(self.journal, int(item.key) - 1, int(item.key)):
             statements = self.history.statements(run, as_text=True)
             for reason in self.writer.write(self.writer.store.statements(self.history.graph, statements)).values():
                 raise Refused(reason)

@@ -52,3 +52,9 @@ def unpack(block: bytes) -> list[Run]:
 
 def merge(blocks: Iterable[bytes]) -> bytes:
     return _codecs.compress(b"".join(map(_codecs.decompress, blocks)))
+
+
+def tally(block: bytes) -> tuple[int, int, int]:
+    """How many inserts, deletes and changes it holds. An update is one of each."""
+    text = _codecs.decompress(block)
+    return text.count(b"\nA "), text.count(b"\nD "), text.count(b".\n")

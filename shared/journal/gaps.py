@@ -64,12 +64,12 @@ def prune(journal: Journal, until: int) -> int:
     return cut
 
 
-def skip_to(journal: Journal, snapshot: Snapshot) -> None:
+def skip_to(journal: Journal, snapshot: Snapshot, *, awaited: bool) -> None:
     """Go on from a snapshot past the head, whose parts are stored."""
     with journal.database.write():
         if snapshot.sequence <= journal.head().sequence:
             raise Diverged(f"the snapshot at {snapshot.sequence} is not past the journal's last change")
-        _put(journal, [_end_of(snapshot.commit)], AWAITED)
+        _put(journal, [_end_of(snapshot.commit)], AWAITED if awaited else GONE)
         Snapshots(journal).add(snapshot)
         for rebaser in journal.rebasers:
             rebaser(snapshot.sequence)

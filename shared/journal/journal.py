@@ -17,6 +17,7 @@ from shared.journal.draft import Draft
 from shared.journal.tables import AWAITED, GONE, blocks, logs, parts, receipts, snapshots
 
 WHOLE_VIEW = "all"
+COMMIT_CHARACTERS = 100  # the room that a run takes besides its rows
 
 _OF_LOG = blocks.c.log == sql.bindparam("log")
 _HEAD = (
@@ -116,14 +117,30 @@ class Journal:
                             return
             most = min(4 * most, 64)
 
+    def window(self, after: int, until: int, characters: int) -> list[Run]:
+        """The first runs, of about that size. They end before a gap, and only one that comes first is `Pruned`."""
+        runs: list[Run] = []
+        try:
+            for run in self.runs(after, until):
+                runs.append(run)
+                if (characters := characters - len(run.text) - COMMIT_CHARACTERS) <= 0:
+                    break
+        except Pruned:
+            if not runs:
+                raise
+        return runs
+
+    def block_after(self, sequence: int) -> bytes:
+        """The block that holds the next change."""
+        return bytes(self.database.rows(_AFTER, log=self.id, after=sequence, most=1)[0].data)
+
     def commit_at(self, sequence: int) -> Commit | None:
         try:
             run = next(self.runs(sequence - 1, sequence), None)
         except Pruned as gap:
             if gap.base.sequence != sequence:
                 raise
-            data = self.database.rows(_AFTER, log=self.id, after=sequence - 1, most=1)[0].data
-            run = codec.unpack(data)[-1]
+            run = codec.unpack(self.block_after(sequence - 1))[-1]
         return run.commit if run and run.commit.first <= sequence else None
 
     def position_at(self, sequence: int) -> Position | None:
@@ -266,7 +283,7 @@ def in_blocks(runs: Iterable[Run], limit: int = codec.BLOCK_CHARACTERS) -> Itera
     size = 0
     for run in runs:
         group.append(run)
-        size += len(run.text) + 100  # its commit takes room too
+        size += len(run.text) + COMMIT_CHARACTERS
         if size >= limit:
             yield group, size
             group, size = [], 0

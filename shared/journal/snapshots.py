@@ -56,6 +56,10 @@ class Snapshots:
         found = self._database.rows(query.order_by(table.c.sequence.desc()).limit(1))
         return msgspec.json.decode(found[0].manifest, type=Snapshot) if found else None
 
+    def has(self, sequence: int) -> bool:
+        query = sql.select(tables.snapshots.c.sequence).filter_by(log=self._log, sequence=sequence)
+        return bool(self._database.rows(query))
+
     def packed(self, part: Part) -> bytes:
         """The part as one zstd frame."""
         if not (found := self._database.rows(_PART, log=self._log, sha256=part.sha256)):

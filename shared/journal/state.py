@@ -11,6 +11,7 @@ from shared.journal.snapshots import Snapshot, Snapshots
 from shared.terms import Quad
 
 BATCH_CHARACTERS = 4 << 20
+KEPT_CHANGES = 10_000
 
 
 class State:
@@ -61,6 +62,29 @@ class State:
         self.snapshots.flush()
         return snapshot
 
+    def kept(self) -> "State":
+        """The same state, stored as a snapshot first if that saves much work the next time."""
+        commit = self.journal.commit_at(self.sequence) if _stale(self.start, self.sequence, KEPT_CHANGES) else None
+        if not commit or commit.last != self.sequence:
+            return self
+        self.snapshots.add(self.snapshot(commit))
+        return State(self.journal, self.sequence) if self.snapshots.has(self.sequence) else self
+
+
+def fresh_snapshot(journal: Journal, stale_changes: int = 0) -> Snapshot | None:
+    """The latest snapshot, made now if the log has moved on since by more than that, and a tenth of its size."""
+    with journal.database.alone("snapshots"):
+        head, snapshots = journal.head().sequence, Snapshots(journal)
+        if _stale(snapshot := snapshots.latest(head), head, stale_changes):
+            commit = journal.commit_at(head)
+            assert commit
+            snapshots.add(snapshot := State(journal, head).snapshot(commit))
+        return snapshot
+
+
+def _stale(snapshot: Snapshot | None, sequence: int, changes: int) -> bool:
+    return sequence - snapshot.sequence > max(changes, snapshot.quads // 10) if snapshot else sequence > changes
+
 
 def rows_between(journal: Journal, after: int, until: int) -> Buckets:
     blocks = in_blocks(journal.runs(after, until))
@@ -89,10 +113,14 @@ def difference(journal: Journal, before: int, after: int) -> Iterator[Run]:
     """
     old, new, commit = State(journal, before), State(journal, after), journal.commit_at(after)
     assert commit
+    return _difference(old, new, commit)
+
+
+def _difference(old: State, new: State, commit: Commit) -> Iterator[Run]:
     for bucket in range(BUCKETS):
         if (part := old.unchanged(bucket)) and part == new.unchanged(bucket):
             continue
         gone, come = dict.fromkeys(quads_in(old.text(bucket))), dict.fromkeys(quads_in(new.text(bucket)))
         rows = [delete(quad) for quad in gone if quad not in come] + [insert(quad) for quad in come if quad not in gone]
         if rows:
-            yield Run(commit, after, after, "".join(rows))
+            yield Run(commit, new.sequence, new.sequence, "".join(rows))

@@ -11,18 +11,21 @@ from shared.aside import Item, SetAside
 from shared.changes import Position, Row, Run, rows_of
 from shared.errors import Diverged, Outage, Refused
 from shared.identity import identity, key_of
-from shared.journal.journal import Journal, in_blocks
+from shared.journal.journal import Journal, Pruned, in_blocks
+from shared.journal.state import difference
 from shared.notes import Notes
 from shared.replay.likeness import likeness
 from shared.replay.netting import Phase, net
 from shared.stores.mark import Mark
 from shared.stores.protocol import objects
-from shared.stores.writer import StoreWriter
+from shared.stores.writer import StoreWriter, send_all
 from shared.terms import Quad, split_quad
+from shared.vocabulary import DE, POSITIONS, is_bookkeeping
 
 log = logging.getLogger(__name__)
 
 WINDOW_CHARACTERS = 10 << 20
+MARK = "replicaPosition"
 
 
 @dataclass
@@ -42,7 +45,7 @@ class Replayer:
         self, journal: Journal, writer: StoreWriter, notes: Notes, aside: SetAside, keeper: str, kind: str = "quad"
     ) -> None:
         self.journal, self.writer = journal, writer
-        self.mark = Mark(writer, journal.id, keeper, "replicaPosition")
+        self.mark = Mark(writer, journal.id, keeper, MARK)
         # Held while the store or the position changes, so whoever takes it sees the store exactly at `sequence`.
         self.lock = threading.RLock()
         self._notes, self._aside, self._kind = notes, aside, kind
@@ -51,6 +54,7 @@ class Replayer:
         self._ahead: dict[int, Future[_Window]] = {}
         self._rows_pass = True  # the last window went into the store as the log has it
         aside.retriers[kind] = self._retry
+        journal.holders.append(lambda: self.sequence)
 
     @property
     def sequence(self) -> int:
@@ -59,7 +63,12 @@ class Replayer:
     def step(self) -> bool:
         """Apply one window, if there is one."""
         with self.lock:
-            window = self._next_window(self._start())
+            start = self._start()
+            try:
+                window = self._next_window(start)
+            except Pruned as gap:
+                self.cross(start, gap.base)
+                return True
             if not (runs := window.runs):
                 return False
             self.before(runs)
@@ -70,7 +79,40 @@ class Replayer:
             return True
 
     def window(self, after: int) -> list[Run]:
-        return next(in_blocks(self.journal.runs(after, self.journal.head().sequence), WINDOW_CHARACTERS), ([], 0))[0]
+        return self.journal.window(after, self.journal.head().sequence, WINDOW_CHARACTERS)
+
+    def cross(self, start: int, base: Position) -> None:
+        """Bring the store to the state at the end of a gap in the journal."""
+        try:
+            runs = difference(self.journal, start, base.sequence)
+        except Pruned:
+            log.warning("the store is at change %d, which is no longer kept: filling it anew", start)
+            self.remove_outdated(base.sequence)
+            self.mark.remove()
+            return
+        windows = (self._prepared(some) for some, _ in in_blocks(runs, WINDOW_CHARACTERS))
+        ahead = self._reader.submit(next, windows, None)
+        while window := ahead.result():
+            ahead = self._reader.submit(next, windows, None)
+            self.before(window.runs)
+            self._apply(window)
+        self.mark.move(base)
+        self._notes.set(self._note, base.sequence)
+
+    def remove_outdated(self, base: int) -> None:
+        """Remove what the log once held and the state at `base` does not, though nothing tells any more what that is.
+
+        A node's own log goes only to its embedded store, which holds nothing that a journal cannot give again.
+        """
+        store = self.writer.store
+        for row in store.select("SELECT ?g WHERE { GRAPH ?g { } }"):
+            if not is_bookkeeping(row["g"]):
+                store.clear(row["g"])
+        marks = store.select(f"SELECT ?s ?o WHERE {{ GRAPH {POSITIONS} {{ ?s <{DE}{MARK}> ?o }} }}")
+        send_all(store.deletes([f"{row['s']} <{DE}{MARK}> {row['o']} {POSITIONS}" for row in marks]))
+
+    def rewound(self) -> None:
+        """Called when the store turns out to have lost changes."""
 
     def before(self, runs: list[Run]) -> None:
         """Called before these runs are written."""
@@ -114,7 +156,9 @@ class Replayer:
         return window
 
     def _read(self, after: int) -> _Window:
-        runs = self.window(after)
+        return self._prepared(self.window(after))
+
+    def _prepared(self, runs: list[Run]) -> _Window:
         rows = rows_of("".join([run.text for run in runs]))
         return _Window(runs, rows, net(rows) if self._rows_pass else None)
 
@@ -137,6 +181,7 @@ class Replayer:
                 log.warning(
                     "the store was wiped or restored: replaying after change %d", marked.sequence if marked else 0
                 )
+            self.rewound()
             noted = marked.sequence if marked else 0
             self._notes.set(self._note, noted)
             if marked is None:
@@ -161,7 +206,9 @@ class Replayer:
         if not refused:
             return
         sequences = {
-            identity(self.in_store(f"{change.subject} {change.predicate} {value} {change.graph}")): change.sequence
+            identity(self.in_store(f"{change.subject} {change.predicate} {value} {change.graph}")): min(
+                change.sequence, run.end
+            )
             for run in runs
             for change in run.changes()
             for value in (change.old, change.new)

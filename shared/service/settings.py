@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from shared.retention.settings import RetentionSettings
 from shared.settings import group, secret, setting
 
 
@@ -40,6 +41,7 @@ class NodeSettings:
     token: str | None = secret("The read token.")
     admin_token: str | None = secret("The token for every route.")
     token_graphs: list[str] = setting("Limit the read token to this graph; * may end it.", [], metavar="IRI")
+    retention: RetentionSettings = group(RetentionSettings)
     log_level: Literal["debug", "info", "warning", "error"] = setting("How much to log.", "info")
     https: HttpsSettings = group(HttpsSettings)
     client: ClientSettings = group(ClientSettings)

@@ -10,7 +10,7 @@ from pyoxigraph import NamedNode, RdfFormat
 
 from shared.errors import Outage, Refused
 from shared.limits import MB
-from shared.stores.protocol import Batch, as_nquads, as_turtle, as_update, batches
+from shared.stores.protocol import Batch, as_forgetting, as_nquads, as_turtle, as_update, batches
 from shared.terms import Quad, Term, from_oxigraph
 
 # The bulk loader is several times faster than a transaction, but costs a set of new files each time.
@@ -37,6 +37,11 @@ class EmbeddedStore:
     def clear(self, graph: Term) -> None:
         with _translated():
             self.oxigraph.remove_graph(NamedNode(graph[1:-1]))
+
+    def forget(self, graph: Term, subjects: Sequence[Term]) -> None:
+        with _translated():
+            for update in as_forgetting(graph, subjects):
+                self.oxigraph.update(update)
 
     def select(self, query: str) -> list[dict[str, Term]]:
         with _translated():

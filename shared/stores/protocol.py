@@ -7,6 +7,8 @@ from typing import Protocol
 from shared.terms import XSD, Quad, Term
 from shared.vocabulary import DE
 
+FORGOTTEN_AT_ONCE = 200
+
 PREFIXES = {"de": DE, "xsd": XSD}
 SPARQL_PREFIXES = "".join(f"PREFIX {name}: <{iri}>\n" for name, iri in PREFIXES.items())
 
@@ -37,6 +39,9 @@ class Store(Protocol):
         """Insert Turtle statements, which may use `PREFIXES`. How the store respells their values does not matter."""
 
     def clear(self, graph: Term) -> None: ...
+
+    def forget(self, graph: Term, subjects: Sequence[Term]) -> None:
+        """Remove every triple of those subjects, however the store spells its value."""
 
     def select(self, query: str) -> list[dict[str, Term]]:
         """Every solution. An answer that the store cut short is refused."""
@@ -78,6 +83,13 @@ def as_update(verb: str, quads: Sequence[Quad]) -> str:
     """One block for each graph: Virtuoso deletes no tagged strings when a graph's block is repeated."""
     blocks = "".join(f"GRAPH {graph} {{\n{as_triples(graph, some)}}}\n" for graph, some in by_graph(quads).items())
     return f"{verb} DATA {{\n{blocks}}}"
+
+
+def as_forgetting(graph: Term, subjects: Sequence[Term]) -> Iterator[str]:
+    pattern = f"GRAPH {graph} {{ ?s ?p ?o }}"
+    for start in range(0, len(subjects), FORGOTTEN_AT_ONCE):
+        values = " ".join(subjects[start : start + FORGOTTEN_AT_ONCE])
+        yield f"DELETE {{ {pattern} }} WHERE {{ VALUES ?s {{ {values} }} {pattern} }}"
 
 
 def objects(store: Store, subject: Term, predicate: Term, graph: Term) -> list[Term]:

@@ -8,7 +8,7 @@ from functools import partial
 from shared.errors import Refused
 from shared.identity import canonical
 from shared.stores.endpoint import Endpoint
-from shared.stores.protocol import SPARQL_PREFIXES, Batch, as_update, batches, by_graph, objects
+from shared.stores.protocol import SPARQL_PREFIXES, Batch, as_forgetting, as_update, batches, by_graph, objects
 from shared.terms import STRING_PATTERN, STRING_SUFFIX, Quad, Term, split_quad
 
 # mu-authorization never splits a request, and hangs on one that Virtuoso finds too large.
@@ -43,6 +43,10 @@ class SparqlStore:
 
     def clear(self, graph: Term) -> None:
         self._update(f"DELETE WHERE {{ GRAPH {graph} {{ ?s ?p ?o }} }}")
+
+    def forget(self, graph: Term, subjects: Sequence[Term]) -> None:
+        for update in as_forgetting(graph, subjects):
+            self._update(update)
 
     def select(self, query: str) -> list[dict[str, Term]]:
         return self.endpoint.select(query)

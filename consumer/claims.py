@@ -1,0 +1,41 @@
+"""Tells other consumers, through the store itself, which graphs this one writes to."""
+
+from collections.abc import Collection
+
+from shared.database import in_slices
+from shared.stores.writer import StoreWriter, send_all
+from shared.terms import Term
+from shared.vocabulary import DE, POSITIONS
+
+ASKED_AT_ONCE = 200
+
+_WRITES_TO = f"<{DE}writesTo>"
+
+
+class Claims:
+    """A claim goes in before any data. So whoever has read a quad, and then finds no claim, knows it is no other's."""
+
+    def __init__(self, writer: StoreWriter, keeper: str) -> None:
+        self._writer, self._subject = writer, f"<urn:deltasync:consumer:{keeper}>"
+        self._made: set[Term] = set()
+
+    def make(self, graphs: Collection[Term]) -> None:
+        if new := [graph for graph in graphs if graph not in self._made]:
+            send_all(self._writer.store.inserts([f"{self._subject} {_WRITES_TO} {graph} {POSITIONS}" for graph in new]))
+            self._made.update(new)
+
+    def doubt(self) -> None:
+        """The store may have lost them."""
+        self._made.clear()
+
+    def withdraw(self) -> None:
+        self.doubt()
+        self._writer.store.forget(POSITIONS, [self._subject])
+
+    def of_others(self, graphs: Collection[Term]) -> set[Term]:
+        claimed: set[Term] = set()
+        for some in in_slices(list(graphs), ASKED_AT_ONCE):
+            claims = f"GRAPH {POSITIONS} {{ ?by {_WRITES_TO} ?g }}"
+            query = f"SELECT ?by ?g WHERE {{ VALUES ?g {{ {' '.join(some)} }} {claims} }}"
+            claimed.update(row["g"] for row in self._writer.store.select(query) if row["by"] != self._subject)
+        return claimed

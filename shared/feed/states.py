@@ -1,0 +1,124 @@
+"""Asks another service for its log's states. `docs/retention.md` describes what travels."""
+
+import re
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, TypeVar
+
+import msgspec
+import requests
+import zstandard
+
+from shared import identity
+from shared.changes import Commit, Position
+from shared.errors import Outage, Refused
+from shared.feed.offers import Choice
+from shared.feed.pages import QUAD_PATTERN
+from shared.journal.journal import Journal
+from shared.journal.parts import PUSHED, Part, describe
+from shared.journal.snapshots import Snapshot, Snapshots
+
+T = TypeVar("T")
+
+ASK_AGAIN_SECONDS = 0.2
+
+# Quads go into SPARQL as they are, so nothing else may pass for one.
+_LINES = re.compile(rf"(?:{QUAD_PATTERN}(?:{PUSHED})?+\n)++")
+
+
+class Manifest(msgspec.Struct):
+    """A snapshot on offer. The service has every change after `base`."""
+
+    log: str
+    view: str
+    identity: int
+    base: int
+    commit: Commit
+    parts: list[Part]
+
+
+class Digests(msgspec.Struct):
+    """A state's digests. `parts` is left out for a reader that has shown the same `digest`."""
+
+    identity: int
+    head: int
+    digest: str
+    parts: list[Part] | None
+
+
+class StateClient:
+    def __init__(self, ask: Callable[[str, dict[str, Any]], AbstractContextManager[requests.Response]]) -> None:
+        self._ask = ask
+        self.received = 0  # bytes, as they came over the wire
+
+    def manifest(self, journal: Journal, choice: Choice) -> Manifest | None:
+        return self._json("/snapshot", {"log": journal.id, "view": journal.view, "start": choice}, Manifest)
+
+    def download(self, journal: Journal, manifest: Manifest) -> Snapshot:
+        """Store the parts that the journal lacks. Each is checked by itself, so a cut download keeps what it has."""
+        snapshots = Snapshots(journal)
+        present = snapshots.present()
+        at = Position(journal.id, manifest.commit.last, manifest.commit.hash)
+        try:
+            for part, data in self.parts(
+                at, journal.view, [each for each in manifest.parts if each.sha256 not in present]
+            ):
+                snapshots.store(part, data)
+        finally:
+            snapshots.flush()
+        return Snapshot(manifest.commit, manifest.parts)
+
+    def digests(self, at: Position, view: str, ours: str) -> Digests:
+        if not (found := self._json("/digests", _query(at, view) | {"digest": ours}, Digests)):
+            raise Outage("the producer gave no digests")
+        return found
+
+    def parts(self, at: Position, view: str, wanted: Sequence[Part]) -> Iterator[tuple[Part, bytes]]:
+        if not wanted:
+            return
+        buckets = f"{sum(1 << part.bucket for part in wanted):x}"
+        with self._ask("/snapshot/parts", _query(at, view) | {"buckets": buckets}) as response:
+            counted: Any = _Counted(response.raw, self)
+            stream = zstandard.ZstdDecompressor().stream_reader(
+                counted, 16 << 10, read_across_frames=True, closefd=False
+            )
+            for part in wanted:
+                data = bytearray()
+                while len(data) < part.size and (more := stream.read(min(part.size - len(data), 1 << 20))):
+                    data += more
+                if describe(part.bucket, bytes(data)) != part:
+                    raise Outage("the snapshot was cut short or damaged on its way")
+                if not _LINES.fullmatch(data.decode()):
+                    raise Outage("the snapshot holds a line that is no plain quad")
+                yield part, bytes(data)
+
+    def _json(self, path: str, query: dict[str, Any], shape: type[T]) -> T | None:
+        while True:
+            with self._ask(path, query) as response:
+                status, content = response.status_code, response.content
+                self.received += len(content)
+            if status != 202:
+                break
+            time.sleep(ASK_AGAIN_SECONDS)
+        try:
+            found: Any = msgspec.json.decode(content, type=shape) if status == 200 else None
+        except msgspec.DecodeError as error:
+            raise Outage(f"the answer to {path} is damaged: {error}") from None
+        if found and found.identity != identity.VERSION:
+            raise Refused("the producer tells quads apart by another version of the rules: upgrade the older side")
+        return found  # type: ignore[no-any-return]
+
+
+class _Counted:
+    def __init__(self, raw: Any, client: StateClient) -> None:
+        self._raw, self._client = raw, client
+
+    def read(self, size: int) -> bytes:
+        data: bytes = self._raw.read(size, decode_content=True)
+        self._client.received += len(data)
+        return data
+
+
+def _query(at: Position, view: str) -> dict[str, Any]:
+    return {"log": at.log, "sequence": at.sequence, "hash": at.hash, "view": view}

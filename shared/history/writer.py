@@ -107,6 +107,7 @@ class HistoryWriter:
         marked = self.mark.read()
         if marked is None:
             self._history = None  # a wiped store has lost the claim too
+            self._settled = 0, 0
             marked = Position(self.history.log)
             self.mark.move(marked)
         elif not self.journal.holds(marked):

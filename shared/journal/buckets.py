@@ -11,14 +11,8 @@ from zlib import crc32
 import msgspec
 import zstandard
 
-from shared.terms import Quad, Term
-
 BUCKETS = 1024  # part of the wire format
 HELD_CHARACTERS = 16 << 20
-
-
-def subject_of(quad: Quad) -> Term:
-    return quad[: quad.index(" ")]
 
 
 class Buckets:

@@ -12,8 +12,8 @@ from msgspec import Meta, Struct
 
 from shared.changes import Row, Run
 from shared.identity import identity
-from shared.journal.buckets import BUCKETS, subject_of
-from shared.terms import Quad, Term, graph_of
+from shared.journal.buckets import BUCKETS
+from shared.terms import Quad, Term, graph_of, subject_of
 
 # Ends the line of a quad that was pushed or is an event, and which reconcile therefore leaves alone.
 PUSHED = " # pushed"

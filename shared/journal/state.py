@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from itertools import chain
 
-from shared.changes import Commit, Row, Run, delete, insert
+from shared.changes import NO_HASH, Commit, Row, Run, delete, insert
 from shared.journal.buckets import BUCKETS, Buckets
 from shared.journal.journal import Journal, in_blocks
 from shared.journal.parts import Part, advance, coded_rows, describe, pushed_in, quads_in
@@ -112,8 +112,7 @@ def difference(journal: Journal, before: int, after: int) -> Iterator[Run]:
     These runs are made up: each starts and ends at `after`, whatever its number of rows.
     """
     old, new, commit = State(journal, before), State(journal, after), journal.commit_at(after)
-    assert commit
-    return _difference(old, new, commit)
+    return _difference(old, new, commit or Commit(after, after, 0, "hidden", None, NO_HASH))  # a hole in a view
 
 
 def _difference(old: State, new: State, commit: Commit) -> Iterator[Run]:

@@ -6,12 +6,12 @@ from itertools import chain
 from shared import changes
 from shared.changes import Row
 from shared.journal import state
-from shared.journal.buckets import BUCKETS, Buckets, subject_of
+from shared.journal.buckets import BUCKETS, Buckets
 from shared.journal.journal import in_blocks
 from shared.journal.parts import advance, quads_in
 from shared.stores.protocol import as_update, by_graph
 from shared.stores.sparql import REQUEST_TRIPLES
-from shared.terms import Quad, Term
+from shared.terms import Quad, Term, subject_of
 from shared.timeline.index import Index, Needs
 from shared.timeline.periods import kept_at
 from shared.timeline.search import Pattern, joined

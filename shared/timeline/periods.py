@@ -7,11 +7,11 @@ from zlib import crc32
 
 from shared.errors import Outage
 from shared.identity import identity
-from shared.journal.buckets import BUCKETS, subject_of
+from shared.journal.buckets import BUCKETS
 from shared.journal.journal import Journal, Pruned
 from shared.journal.parts import quads_in
 from shared.journal.snapshots import Snapshots
-from shared.terms import Quad, Term
+from shared.terms import Quad, Term, subject_of
 from shared.timeline.index import Index
 from shared.timeline.search import Pattern, search_in
 from shared.timeline.stretches import Stretch, stretches

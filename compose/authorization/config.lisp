@@ -1,0 +1,12 @@
+;;; One graph that everybody may read and write. Put your application's own rules here.
+
+(in-package :client)
+(setf *backend* "http://triplestore:8890/sparql")
+
+(in-package :delta-messenger)
+(add-delta-messenger "http://delta-notifier/")
+
+(in-package :acl)
+(define-graph everything ("http://mu.semte.ch/graphs/public") (_ -> _))
+(supply-allowed-group "public")
+(grant (read write) :to-graph everything :for-allowed-group "public")

@@ -1,6 +1,6 @@
 """Validation of a tarred bag, beside `tar x` followed by `bagit.py --validate`, and beside bare SHA-256.
 
-python -m benchmarks.bags [--folder DIR] [--runs N] [--gib N]
+python -m benchmarks.bags [--folder DIR] [--runs N] [--gib N] [--replication]
 """
 
 import argparse
@@ -14,8 +14,10 @@ import sys
 import tempfile
 import time
 from collections.abc import Sequence
+from itertools import pairwise
 from pathlib import Path
 
+from deltasync.demo.processes import ServiceProcess, wait_until
 from shared.bag.making import make
 
 TARGET = 2.0
@@ -89,12 +91,51 @@ def compare(label: str, sizes: Sequence[int], folder: Path, runs: int) -> bool:
     return ratio >= TARGET
 
 
+def replication(folder: Path) -> None:
+    """Between two nodes on loopback, with default settings but for a quicker sync."""
+    options = ("--sync-interval", 0.2, "--node")
+    with (
+        ServiceProcess("archive", folder / "alpha", *options, "alpha") as alpha,
+        ServiceProcess("archive", folder / "beta", *options, "beta") as beta,
+    ):
+        token = alpha.api.post("/peers", {"name": "beta"})["token"]
+        beta.api.post("/peers", {"name": "alpha", "url": alpha.url, "token": token})
+        done = 0
+        for count, size in ((100, 64 << 10), (1, 1 << 30)):
+            (source := folder / f"source{count}").mkdir()
+            (source / "item.bin").write_bytes(os.urandom(min(size, MIB)) * max(1, size // MIB))
+            paths = [make(source, folder, dpn=True, info=[("Ingest-Node-Name", "alpha")]) for _ in range(count)]
+            os.sync()
+            marks = [time.perf_counter()]
+            bags = [alpha.api.post("/bags", {"path": str(path)})["bag"] for path in paths]
+            marks.append(time.perf_counter())
+            for bag in bags:
+                alpha.api.post("/bags", {"bag": bag, "to": ["beta"]})
+            done += count
+            wait_until(
+                lambda n=done: beta.status()["bags"]["held"] == n and set(beta.status()["bag_jobs"]) == {"done"},
+                "the bags",
+                pause=0.1,
+            )
+            marks.append(time.perf_counter())
+            if any(beta.api.post(f"/bags/{bag}/audit")["damage"] for bag in bags):
+                sys.exit("a stored bag is damaged")
+            marks.append(time.perf_counter())
+            steps = zip(("register", "replicate", "audit"), pairwise(marks), strict=True)
+            times = ", ".join(f"{step} {end - start:.1f} s" for step, (start, end) in steps)
+            print(f"{count} of {size >> 10:,} KiB between two nodes: {times}", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--folder", help="where the bags are written; needs twice the large bag's size")
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--gib", type=int, default=2)
+    parser.add_argument("--replication", action="store_true", help="time two nodes instead")
     options = parser.parse_args()
+    if options.replication:
+        with tempfile.TemporaryDirectory(dir=options.folder) as folder:
+            return replication(Path(folder))
     print(f"bare SHA-256: {sha256_speed() / MIB:,.0f} MiB/s on one of {os.cpu_count()} cores")
     sizes = random.Random(1)
     workloads = {

@@ -7,6 +7,7 @@ from urllib.parse import quote
 
 import requests
 
+from consumer.dpn import feature as dpn
 from consumer.fetching import Fetcher
 from consumer.follower import LONG_POLL_SECONDS, Follower
 from consumer.placed import PlacedFiles
@@ -28,6 +29,7 @@ from shared.transfer.serve import ABSENT
 
 FEATURES: list[Callable[["Consumer"], None]] = [
     events.attach,
+    dpn.attach,
     timeline.attach,
     retention.attach,
 ]

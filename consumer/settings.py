@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from shared.dpn.settings import BagSettings
 from shared.service.settings import NodeSettings
 from shared.settings import group, setting
 from shared.transfer.settings import TransferSettings
@@ -18,4 +19,5 @@ class ConsumerSettings(NodeSettings):
     map_graph: list[str] = setting("Replay one graph into another; * may end the source.", [], metavar="FROM=TO")
     own_graph: list[str] = setting("Own this graph though it was not empty; * may end it.", [], metavar="IRI")
     start_from: Literal["auto", "snapshot", "log"] = setting("How a new replica is filled.", "auto")
+    bags: BagSettings = group(BagSettings)
     transfer: TransferSettings = group(TransferSettings)

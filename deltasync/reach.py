@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 SERVICES = {
     "producer": ("producer.service:Producer", "producer.settings:ProducerSettings"),
     "consumer": ("consumer.service:Consumer", "consumer.settings:ConsumerSettings"),
+    "archive": ("deltasync.archive.service:ArchiveNode", "shared.dpn.settings:ArchiveSettings"),
 }
 
 

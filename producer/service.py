@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from producer.dpn import feature as dpn
 from producer.intake import Intake
 from producer.refusals import Refusals
 from producer.routes import producer_routes, webhook_routes
@@ -18,6 +19,7 @@ from shared.timeline import routes as timeline
 
 FEATURES: list[Callable[["Producer"], None]] = [
     events.attach,
+    dpn.attach,
     timeline.attach,
     retention.attach,
 ]

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from shared.dpn.settings import BagSettings
 from shared.limits import BODY_BYTES, MB
 from shared.service.settings import NodeSettings
 from shared.settings import group, secret, setting
@@ -29,4 +30,5 @@ class ProducerSettings(NodeSettings):
     separate_history: bool = setting("Write history to a graph of its own, beside another log's.", False)
     webhook_token: str | None = secret("The token for POST /delta.")
     rules: RuleSettings = group(RuleSettings)
+    bags: BagSettings = group(BagSettings)
     transfer: TransferSettings = group(TransferSettings)

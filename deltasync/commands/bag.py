@@ -9,15 +9,16 @@ from typing import Annotated
 
 import typer
 
+from deltasync.archive.commands import add_commands
+from deltasync.options import Json
 from shared.errors import BadInput
-
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
 def register(app: typer.Typer) -> None:
     bag = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Make, validate and replicate BagIt bags.")
     for command in (make, validate):
         bag.command()(command)
+    add_commands(app, bag)
     app.add_typer(bag, name="bag")
 
 
@@ -54,7 +55,7 @@ def make(
 def validate(
     path: Annotated[Path, typer.Argument(help="A folder, tar, tar.gz or zip.")],
     dpn: Annotated[bool, typer.Option("--dpn", help="Check DPN's required files and tags too.")] = False,
-    as_json: AsJson = False,
+    as_json: Json = False,
 ) -> None:
     """Check a bag and name every fault. Exits 0 if it is valid, 1 if it is not, 2 if it could not be read."""
     from shared.bag import validation

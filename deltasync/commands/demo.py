@@ -10,11 +10,14 @@ import typer
 
 from deltasync.options import with_settings
 from shared.errors import BadInput
+from shared.settings import setting
 
 
 @dataclass(kw_only=True)
 class Scenarios:
     """Each flag runs `run(folder) -> bool` of the module in `deltasync.demo` that has its name."""
+
+    bags: bool = setting("Replicate bags between three archive nodes.", False)
 
 
 def register(app: typer.Typer) -> None:

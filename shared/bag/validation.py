@@ -4,6 +4,7 @@ import hashlib
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from shared.bag import profile, tags
 from shared.bag.container import ALGORITHMS, Damaged, Progress
@@ -52,13 +53,22 @@ def validate(path: Path, *, dpn: bool = False, progress: Progress = lambda *_: N
     return report
 
 
-def fixity(path: Path) -> str:
-    """The SHA-256 of a bag's `tagmanifest-sha256.txt`, without hashing the payload. `BadInput` if it has none."""
+class Identity(NamedTuple):
+    """A bag counts as DPN's if it has DPN's tag file and is named by a UUID."""
+
+    name: str
+    fixity: str
+    dpn: bool
+
+
+def identify(path: Path) -> Identity:
+    """Without hashing the payload. Raises `BadInput` if there is no `tagmanifest-sha256.txt`."""
     findings = Findings()
     try:
         with open_bag(path, findings) as contents:
             if value := _fixity(contents):
-                return value
+                dpn = tags.DPN_INFO in contents.files and re.fullmatch(profile.UUID, contents.name)
+                return Identity(contents.name, value, bool(dpn))
     except Damaged as error:
         findings.fault("", str(error))
     findings.fault(tags.FIXITY, "is missing")

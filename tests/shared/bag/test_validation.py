@@ -5,7 +5,7 @@ import pytest
 
 from shared.bag import container, tags
 from shared.bag.findings import Findings
-from shared.bag.validation import fixity, validate
+from shared.bag.validation import identify, validate
 from shared.errors import BadInput, NotFound, TooLarge
 from tests.support.bags import FORMS, in_form, manifest, write_bag, write_files
 
@@ -27,7 +27,7 @@ def test_a_good_bag_is_valid_in_every_form(tmp_path, form):
     assert (report.name, report.files, report.size) == ("bag", 3, 512009)
     assert sum(count for count, _ in read) == read[0][1]
     expected = hashlib.sha256((bag / "tagmanifest-sha256.txt").read_bytes()).hexdigest()
-    assert report.fixity == fixity(in_form(bag, form)) == expected
+    assert report.fixity == identify(in_form(bag, form)).fixity == expected
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -152,7 +152,7 @@ def test_what_is_no_bag(tmp_path):
     (tmp_path / "text.tar").write_text("words " * 200)
     assert validate(tmp_path / "text.tar").summary() == "this is no folder, tar or zip archive"
     with pytest.raises(BadInput, match=r"tagmanifest-sha256\.txt: is missing"):
-        fixity(tmp_path)
+        identify(tmp_path)
 
 
 @pytest.mark.guarantee(9)

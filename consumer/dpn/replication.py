@@ -1,0 +1,214 @@
+"""The to-node's steps for one request.
+
+Every attempt starts from what the from-node says now and what is on disk, so it may be cut off at any point.
+"""
+
+import threading
+import time
+import uuid
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+from msgspec.structs import replace
+
+from shared import events
+from shared.bag.validation import identify, validate
+from shared.dpn.archive import Archive
+from shared.dpn.audits import Audits
+from shared.dpn.client import Client
+from shared.dpn.holdings import Holding, stored_name
+from shared.dpn.moving import clear, need_room, used_bytes
+from shared.dpn.peers import below
+from shared.dpn.records import LONGEST_DETAIL, OWN_PROTOCOL, Bag, Replication
+from shared.errors import BadInput, NotFound, Outage, Refused, TooLarge
+from shared.jobs import Job
+from shared.transfer.addresses import shown
+from shared.transfer.digests import sha256_of
+
+REPLICATION = "bag replication"
+
+
+class Replicator:
+    """`ended` is called after each request, so that its outcome is synced soon."""
+
+    def __init__(self, archive: Archive, ended: Callable[[], None] = lambda: None) -> None:
+        self._archive, self._ended = archive, ended
+
+    def run(self, job: Job, stop: threading.Event) -> None:
+        peer = self._archive.client(self._archive.peers.get(job.request["node"]))
+        request = peer.get(Replication, key := job.request["request"])
+        if (request.key, request.from_node, request.to_node) != (key, peer.peer.name, self._archive.name):
+            raise Refused(f"{peer.peer.name} now has it as a request from {request.from_node} to {request.to_node}")
+        with self._archive.holdings.lock(request.bag):
+            _Attempt(self._archive, peer, request, job, stop).run()
+        self._ended()
+
+
+class _Attempt:
+    def __init__(self, archive: Archive, peer: Client, request: Replication, job: Job, stop: threading.Event) -> None:
+        self.archive, self.peer, self.request, self.job, self.stop = archive, peer, request, job, stop
+        self.folder = archive.staging / request.key
+        self.name = stored_name(request.bag, f"{request.bag}.tar" if peer.peer.dpn else _file_name(request.link))
+        self.started = time.time()
+
+    def run(self) -> None:
+        if not self.request.ended:
+            if self.request.fixity_algorithm != "sha256":
+                self._cancel("reject", "this node computes only sha256")
+            elif holding := self.archive.holdings.find(self.request.bag):
+                self._confirm(holding)
+            else:
+                self._receive()
+        self._clear()
+        self._record_answer()
+        if self.request.stored and self.archive.holdings.find(self.request.bag):
+            self._step("reported stored", None, note=f"to {self.request.from_node}")
+        elif self.request.cancelled:
+            note = f"{self.request.cancel_reason}: {self.request.cancel_reason_detail or 'no detail'}"
+            self._step("cancelled", None, outcome="failure", note=note)
+
+    def _receive(self) -> None:
+        staged = self._copy()
+        try:
+            fixity = identify(staged).fixity
+        except (TooLarge, NotFound):
+            raise
+        except BadInput as error:
+            self._step("validated", "validation", outcome="failure", note=str(error))
+            return self._cancel("bag_invalid", str(error))
+        self._step("hashed", "digest", note=fixity)
+        if self._send_fixity(fixity) and self._validate(staged):
+            self._store(staged, fixity)
+            self._clear()
+            self._send(stored=True)
+        return None
+
+    def _confirm(self, holding: Holding) -> None:
+        """We have the bag, from an attempt that was cut off or from another request. It must still be whole."""
+        if self._send_fixity(holding.fixity):
+            if damage := holding.damage or Audits(self.archive).audit(holding.bag, self.stop).damage:
+                raise Outage(f"waiting for our copy to be restored: {damage}")
+            self._clear()
+            self._send(stored=True)
+
+    def _copy(self) -> Path:
+        archive, request, peer = self.archive, self.request, self.peer.peer
+        if request.protocol != OWN_PROTOCOL and not peer.may_link(request.link):
+            raise Refused(
+                f"the link {shown(request.link)} is not on the host of {peer.name}. If it is to be trusted, "
+                f"use `deltasync bag peer add {peer.name} --allow-link FOLDER`, then `deltasync set-aside retry`"
+            )
+        if "folder" not in self.job.progress:  # a name that nothing can have used before
+            self._note(folder=uuid.uuid4().hex[:12])
+        staged: Path = self.folder / self.job.progress["folder"] / "bag"
+        if not staged.exists():
+            size = self._bag().size
+            storage = {archive.local_storage: size} if archive.local_storage else {}
+            need_room({staged.parent: size - used_bytes(staged.parent), **storage})
+            if request.protocol == OWN_PROTOCOL:
+                archive.mover.pull(self.peer, request.bag, staged, self.stop)
+            else:
+                archive.mover.copy(request.link, staged, self.stop)
+        if not staged.is_file():
+            self._start_anew()
+            raise Refused(f"{shown(request.link)} is a folder, and a bag travels as one file")
+        self._step("copied", "transfer", note=f"{staged.stat().st_size:,} bytes from {peer.name} by {request.protocol}")
+        return staged
+
+    def _bag(self) -> Bag:
+        """A DPN node may forward a bag that another administers, whose record no sync brings."""
+        registry = self.archive.registry
+        bag = self.peer.get(Bag, self.request.bag)
+        if bag.uuid == self.request.bag and not registry.find(Bag, bag.uuid):
+            registry.mirror(bag, bag.owner)
+        return bag
+
+    def _send_fixity(self, fixity: str) -> bool:
+        """Whether the from-node wants the bag stored."""
+        if self.request.fixity_value is None:
+            self._send(fixity_value=fixity)
+        self._record_answer()
+        if self.request.ended or not self.request.store_requested:
+            return False
+        if self.request.fixity_value != fixity:
+            self._cancel("fixity_reject", f"sent {self.request.fixity_value}, but the copy now gives {fixity}")
+        return not self.request.ended
+
+    def _record_answer(self) -> None:
+        if (request := self.request).fixity_value:
+            note = f"{request.from_node} {'asks to store the bag' if request.store_requested else 'does not accept it'}"
+            self._step(
+                "fixity sent", "fixity check", outcome="success" if request.store_requested else "failure", note=note
+            )
+
+    def _validate(self, staged: Path) -> bool:
+        if "sha256" in self.job.progress:
+            return True
+        sha256, bag = sha256_of(staged), self.request.bag
+        report = validate(staged, dpn=(dpn := self.name == f"{bag}.tar"))
+        if dpn and report.valid and report.name.lower() != bag:
+            report.fault("", f"this is the bag {report.name}, not {bag}")
+        if report.valid:
+            self._step("validated", "validation", note=f"{report.files:,} files, {report.size:,} bytes")
+            self._note(sha256=sha256)
+        else:
+            self._step("validated", "validation", outcome="failure", note=report.summary(10_000))
+            self._cancel("bag_invalid", report.summary(LONGEST_DETAIL))
+        return report.valid
+
+    def _store(self, staged: Path, fixity: str) -> None:
+        archive, request, progress = self.archive, self.request, self.job.progress
+        location, size = below(archive.storage, self.name), staged.stat().st_size
+        holding = Holding(request.bag, self.name, location, size, progress["sha256"], fixity, request.from_node, 0)
+        archive.mover.copy(staged, location, self.stop, overwrite=progress.get("overwrite", False))
+        if damage := archive.mover.damage_of(holding, self.stop):
+            self._note(overwrite=True)  # only now is it certain that the file there is our own
+            if sha256_of(staged) != holding.sha256:
+                self._start_anew()
+            raise Outage(f"the copy at {shown(location)} failed its check, and is made again: {damage}")
+        holding.checked = time.time()
+        with archive.node.database.write():
+            archive.holdings.save(holding)
+            self._step("stored", "replication", note=shown(location), generated=[archive.copy_of(holding)])
+
+    def _start_anew(self) -> None:
+        self.job.progress.pop("sha256", None)
+        self._note(folder=uuid.uuid4().hex[:12])
+        clear(self.folder)
+
+    def _clear(self) -> None:
+        clear(self.folder)
+        if "folder" in self.job.progress:
+            self._step("staging cleared", "deletion", invalidated=[f"{self.request.iri}#staged"])
+
+    def _cancel(self, reason: str, detail: str) -> None:
+        self._send(cancelled=True, cancel_reason=reason, cancel_reason_detail=detail[:LONGEST_DETAIL])
+
+    def _send(self, **changes: Any) -> None:
+        try:
+            self.request = self.peer.update(replace(self.request, **changes))
+        except Refused:
+            if self.peer.get(Replication, self.request.key) == self.request:
+                raise
+            raise Outage("the request changed meanwhile") from None
+
+    def _note(self, **progress: Any) -> None:
+        self.job.progress |= progress
+        self.archive.node.jobs.save(self.job)
+
+    def _step(self, label: str, kind: events.Kind | None, **facts: Any) -> None:
+        """Record a step unless an earlier attempt did, as following on the one before."""
+        steps = self.job.progress.get("steps", {})
+        if label not in steps:
+            facts |= {"informed_by": next(reversed(steps.values()), None), "started": self.started}
+            with self.archive.node.database.write():
+                self._note(steps={**steps, label: self.archive.record_step(self.request, label, kind, **facts)})
+        self.started = time.time()
+
+
+def _file_name(link: str) -> str:
+    if "://" in link:
+        return unquote(link.partition("?")[0].rpartition("/")[2])
+    return link.rpartition("/" if "/" in link else ":")[2]

@@ -1,0 +1,145 @@
+"""Keeping up with each peer's records, and queueing the requests that are addressed to this node."""
+
+import hashlib
+import json
+import logging
+import threading
+from collections.abc import Iterable
+from contextlib import suppress
+from datetime import datetime, timedelta
+
+from consumer.dpn.replication import REPLICATION, Replicator
+from shared.aside import Item
+from shared.changes import Position
+from shared.dpn import publishing
+from shared.dpn.archive import Archive
+from shared.dpn.client import Client
+from shared.dpn.peers import Peer
+from shared.dpn.records import KINDS, Record, Replication, parse, timestamp
+from shared.errors import BadInput, DeltasyncError, Diverged, Refused
+from shared.feed.client import FeedClient
+
+log = logging.getLogger(__name__)
+
+AT_ONCE = 2
+# dpn-server's `after` leaves out the second named, and its transactions may commit out of order.
+OVERLAP = timedelta(minutes=1)
+ASIDE = "dpn record"
+
+
+def add_receiving(archive: Archive) -> None:
+    node, sync = archive.node, Sync(archive)
+    syncing = node.every(archive.settings.sync_interval, "bag sync", sync.start_all)
+    node.run_jobs(REPLICATION, Replicator(archive, syncing.wake).run, AT_ONCE)
+    node.reporters.append(lambda: {"bag_jobs": node.jobs.counts(REPLICATION)})
+    node.aside.retriers[ASIDE] = sync.retry
+
+
+class Sync:
+    def __init__(self, archive: Archive) -> None:
+        self._archive, self._node = archive, archive.node
+        self._running: dict[str, threading.Thread] = {}
+
+    def start_all(self) -> None:
+        """Each peer in a thread of its own, so that a silent one holds up no other."""
+        for peer in self._archive.peers.all():
+            if peer.url and not (peer.name in self._running and self._running[peer.name].is_alive()):
+                self._running[peer.name] = threading.Thread(target=self._attempt, args=(peer,), daemon=True)
+                self._running[peer.name].start()
+
+    def run(self, peer: Peer) -> None:
+        client = self._archive.client(peer)
+        if not peer.dpn:
+            # A log that was replaced or restored is read anew. One that was pruned still has its records by REST.
+            for _ in range(2):
+                try:
+                    return self._by_feed(client)
+                except Diverged:
+                    self._node.notes.remove(f"bag feed {peer.name}")
+        for kind in KINDS.values():
+            self._by_rest(client, kind)
+        return None
+
+    def retry(self, item: Item) -> None:
+        name, kind, fields = json.loads(item.payload)
+        self._keep(name, [parse(KINDS[kind], fields)])
+
+    def _attempt(self, peer: Peer) -> None:
+        problems = self._archive.sync_problems
+        try:
+            self.run(peer)
+            problems.pop(peer.name, None)
+        except Exception as error:
+            if problems.get(peer.name) != str(error) and not self._node.stopping.is_set():
+                log.error("sync with %s: %s", peer.name, error, exc_info=not isinstance(error, DeltasyncError))
+            problems[peer.name] = str(error)
+
+    def _by_feed(self, client: Client) -> None:
+        name, notes = client.peer.name, self._node.notes
+        with client.session() as session:
+            feed, more = FeedClient(client.url, lambda: session), True
+            while more and not self._node.stopping.is_set():
+                saved = notes.get(f"bag feed {name}")
+                try:
+                    with feed.page(Position(*saved) if saved else None) as (header, runs):
+                        sent = list(publishing.published(runs))
+                except Refused as error:
+                    hint = "check its address, --dpn and DELTASYNC_PEER_TOKEN with `deltasync bag peer add`"
+                    raise Refused(f"{str(error).partition(': set')[0]}; {hint}") from None
+                records = self._parsed(name, sent)
+                if other := next((record.owner for record in records if record.owner != name), None):
+                    raise Refused(f"the node at {client.url} is called {other}, not {name}")
+                if header.end != header.start:
+                    with self._node.database.write():
+                        self._keep(name, records)
+                        notes.set(f"bag feed {name}", [header.end.log, header.end.sequence, header.end.hash])
+                more = header.full
+
+    def _by_rest(self, client: Client, kind: type[Record]) -> None:
+        """The cursor is a time by the peer's own clock: that of its newest record when the round began."""
+        name, note = client.peer.name, f"bag cursor {client.peer.name} {kind.kind}"
+        cursor, newest, wanted, seen = self._node.notes.get(note), None, None, set()
+        for count, page in client.pages(kind, cursor):
+            records = self._parsed(name, [(kind, fields) for fields in page])
+            if wanted is None:
+                wanted, newest = count, max((record.time for record in records), default=None)
+            seen |= {_fingerprint(fields) for fields in page}
+            with self._node.database.write():
+                self._keep(name, records)
+        # Records of one second come in no defined order, so paging can miss some. Then the round is repeated.
+        if newest and len(seen) >= (wanted or 0):
+            moved = timestamp((datetime.fromisoformat(min(newest, timestamp())) - OVERLAP).isoformat())
+            if moved != cursor:
+                self._node.notes.set(note, moved)
+
+    def _parsed(self, name: str, sent: Iterable[tuple[type[Record], object]]) -> list[Record]:
+        """The last version of each record. What is no record is set aside."""
+        records = {}
+        for kind, fields in sent:
+            try:
+                record = parse(kind, fields)
+                records[record.kind, record.key] = record
+            except BadInput as error:
+                key, payload = _fingerprint(fields).hex(), json.dumps([name, kind.kind, fields])
+                if key not in self._node.aside.keys(ASIDE):
+                    self._node.aside.add(Item(ASIDE, key, payload, str(error), payload=payload.encode()))
+        return list(records.values())
+
+    def _keep(self, name: str, records: list[Record]) -> None:
+        archive, jobs = self._archive, self._node.jobs
+        with self._node.database.write():
+            for record in records:
+                news = archive.registry.mirror(record, name)
+                if not (news and isinstance(record, Replication) and record.to_node == archive.name):
+                    continue
+                if not record.ended:
+                    order = {"node": name, "request": record.key}
+                    if jobs.submit(REPLICATION, order, id=record.key).state == "done" and record.store_requested:
+                        jobs.submit(REPLICATION, order, id=f"{record.key}-late")  # the from-node took its time to agree
+                else:  # a job that waits or was set aside has staging to clear
+                    with suppress(BadInput):
+                        jobs.retry(record.key)
+
+
+def _fingerprint(fields: object) -> bytes:
+    return hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).digest()[:16]

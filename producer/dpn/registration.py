@@ -1,0 +1,96 @@
+"""Taking a bag in: a checked copy in the outbound folder, and its records."""
+
+import time
+import uuid
+from pathlib import Path
+
+from shared.bag.making import pack
+from shared.bag.validation import Identity, Report, identify, validate
+from shared.bag.writing import sync
+from shared.dpn.archive import Archive
+from shared.dpn.holdings import Holding, stored_name
+from shared.dpn.moving import clear, need_room, used_bytes
+from shared.dpn.records import Bag, Digest, parse
+from shared.errors import BadInput
+from shared.events import Event, Result
+from shared.transfer.digests import sha256_of
+
+
+class Registration:
+    def __init__(self, archive: Archive) -> None:
+        self._archive = archive
+
+    def register(self, path: Path, member: str | None = None) -> Holding:
+        """The bag at `path` is left as it is. Registering it again changes nothing."""
+        archive, started = self._archive, time.time()
+        try:
+            identity = identify(path)
+        except BadInput as error:
+            raise BadInput(f"{path} cannot be replicated: {error}") from None
+        file_name = f"{identity.name}.tar" if identity.dpn or path.is_dir() else path.name
+        bag = identity.name.lower() if identity.dpn else str(uuid.uuid4())
+        with archive.node.database.alone("bag registration"):
+            for held in archive.holdings.with_fixity(identity.fixity):
+                if held.name == stored_name(held.bag, file_name):
+                    return held
+            if archive.registry.find(Bag, bag) or archive.holdings.find(bag):
+                raise BadInput(f"another bag is registered as {bag}; a new version needs its own DPN-Object-ID")
+            incoming = archive.outbound / f".incoming-{archive.name}"
+            clear(incoming)
+            try:
+                report = self._copy(path, draft := incoming / file_name, identity)
+                name, size, sha256 = stored_name(bag, file_name), draft.stat().st_size, sha256_of(draft)
+                target = archive.outbound / name
+                holding = Holding(bag, name, str(target), size, sha256, identity.fixity, archive.name, time.time())
+                record = _bag_record(holding, report, identity.dpn, member)
+                if target.exists() and sha256_of(target) != sha256:
+                    raise BadInput(f"{target} exists, and is another file; move it away")
+                target.parent.mkdir(exist_ok=True)
+                draft.replace(target)
+                for folder in {target.parent, archive.outbound}:
+                    sync(folder)
+            finally:
+                clear(incoming)
+            self._record(holding, record, report, started)
+        return holding
+
+    def _copy(self, path: Path, draft: Path, identity: Identity) -> Report:
+        """It is the copy that is validated, since that is what other nodes get."""
+        archive = self._archive
+        need_room({draft.parent: used_bytes(path) if path.is_dir() else path.stat().st_size})
+        if path.is_dir():
+            pack(path, draft)
+        else:
+            archive.mover.copy(path.resolve(), draft, archive.node.stopping)
+        report = validate(draft, dpn=identity.dpn)
+        if not report.valid:
+            raise BadInput(f"{path} is not a valid {'DPN ' * identity.dpn}bag: {report.summary(2000)}")
+        if report.fixity != identity.fixity:
+            raise BadInput(f"{path} changed while it was being read")
+        return report
+
+    def _record(self, holding: Holding, bag: Bag, report: Report, started: float) -> None:
+        archive = self._archive
+        results = [Result(bag.iri, sha256=holding.fixity), archive.copy_of(holding)]
+        note = f"{bag.local_id}: {report.files:,} files, {report.size:,} bytes"
+        with archive.node.database.write():
+            archive.registry.create(bag)
+            archive.registry.save(Digest(bag=bag.uuid, node=archive.name, algorithm="sha256", value=holding.fixity))
+            archive.holdings.save(holding)
+            key = f"bag {bag.uuid} registered"
+            archive.record(Event(key, "ingestion", "success", "registered", note, generated=results, started=started))
+
+
+def _bag_record(holding: Holding, report: Report, dpn: bool, member: str | None) -> Bag:
+    tags, node = report.dpn_info, holding.source
+    fields = {"uuid": holding.bag, "first_version_uuid": holding.bag, "size": holding.size, "member": member}
+    fields |= {"local_id": holding.name.rpartition("/")[2], "ingest_node": node, "admin_node": node}
+    from_tags = dpn and {
+        "local_id": tags.first("Local-ID"),
+        "first_version_uuid": tags.first("First-Version-Object-ID"),
+        "version": int(tags.first("Version-Number")),
+        "bag_type": tags.first("Bag-Type")[0].upper(),
+        "interpretive": list(filter(None, tags.all("Interpretive-Object-ID"))),
+        "rights": list(filter(None, tags.all("Rights-Object-ID"))),
+    }
+    return parse(Bag, {**fields, **(from_tags or {}), "replicating_nodes": [node]})

@@ -1,0 +1,116 @@
+"""The from-node's routes: the writing half of DPN's REST API, and the operator's way to replicate a bag."""
+
+from pathlib import Path
+from typing import Any
+
+import flask
+from msgspec import Struct
+from msgspec.structs import replace
+
+from producer.dpn.registration import Registration
+from producer.dpn.requests import Requests
+from shared.dpn.archive import Archive
+from shared.dpn.records import Bag, Digest, Replication, Uuid
+from shared.dpn.rest import dpn_blueprint, only_for, sent
+from shared.errors import BadInput, Forbidden
+from shared.service.web import json_body
+
+_FIXED_IN_BAG = ("size", "first_version_uuid", "ingest_node", "version")
+
+
+class _Order(Struct, forbid_unknown_fields=True):
+    """`path` is on this node's machine. `bag` names one that is registered already."""
+
+    path: str | None = None
+    bag: Uuid | None = None
+    to: list[str] = []
+    member: Uuid | None = None
+
+
+def sending_routes(archive: Archive) -> list[flask.Blueprint]:
+    requests = Requests(archive)
+    return [_operator_routes(archive, requests), _rest_routes(archive, requests)]
+
+
+def _operator_routes(archive: Archive, requests: Requests) -> flask.Blueprint:
+    routes, registration = flask.Blueprint("bag_sending", __name__), Registration(archive)
+
+    @routes.post("/bags")
+    def replicate_bag() -> dict[str, Any]:
+        """Register a bag, and ask each of the nodes in `to` to replicate it."""
+        order = json_body(_Order)
+        peers = [archive.peers.get(name) for name in dict.fromkeys(order.to)]
+        if order.bag:
+            holding = archive.holdings.get(order.bag)
+        elif order.path and "\0" not in order.path and Path(order.path).is_absolute():
+            holding = registration.register(Path(order.path), order.member)
+        else:
+            raise BadInput("give `path`, an absolute one, or `bag`")
+        with archive.node.database.write():
+            made = [requests.ask(holding, peer) for peer in peers]
+        return {"bag": holding.bag, "fixity": holding.fixity, "requests": [each.plain() for each in made]}
+
+    return routes
+
+
+def _rest_routes(archive: Archive, requests: Requests) -> flask.Blueprint:
+    routes, registry = dpn_blueprint("dpn_sending"), archive.registry
+
+    def ours(bag: Bag) -> Bag:
+        if bag.admin_node != archive.name:
+            raise BadInput(f"the bag's admin_node is {bag.admin_node}, and this node is {archive.name}")
+        return bag
+
+    @routes.post("/replicate", strict_slashes=False)
+    def create_request() -> tuple[dict[str, Any], int]:
+        """Make a replication request."""
+        only_for(archive, archive.name)
+        return requests.create(sent(Replication)).plain(), 201
+
+    @routes.put("/replicate/<key>", strict_slashes=False)
+    def update_request(key: str) -> dict[str, Any]:
+        """Send a fixity value, report the bag stored, or cancel."""
+        current = registry.get(Replication, key)
+        if current.from_node != archive.name:
+            raise Forbidden(f"this is a copy; change the request at {current.from_node}")
+        caller = only_for(archive, current.to_node, archive.name)
+        return requests.update(sent(Replication, key), caller).plain()
+
+    @routes.delete("/replicate/<key>", strict_slashes=False)
+    def withdraw_request(key: str) -> tuple[str, int]:
+        """Cancel a request. Its record stays, as history."""
+        only_for(archive, archive.name)
+        if (current := registry.get(Replication, key)).from_node != archive.name:
+            raise Forbidden(f"this is a copy; only {current.from_node} can withdraw the request")
+        if not current.cancelled:
+            reason = {"cancel_reason": "other", "cancel_reason_detail": f"withdrawn by {archive.name}"}
+            requests.update(replace(current, cancelled=True, **reason), archive.name)
+        return "", 204
+
+    @routes.post("/bag", strict_slashes=False)
+    def create_bag() -> tuple[dict[str, Any], int]:
+        """Register a bag that other software keeps."""
+        only_for(archive, archive.name)
+        return registry.create(ours(sent(Bag))).plain(), 201
+
+    @routes.put("/bag/<key>", strict_slashes=False)
+    def update_bag(key: str) -> dict[str, Any]:
+        """Change a bag's record."""
+        only_for(archive, archive.name)
+        new = sent(Bag, key)
+        with archive.node.database.write():
+            old = ours(registry.get(Bag, key))
+            if fixed := [field for field in _FIXED_IN_BAG if getattr(new, field) != getattr(old, field)]:
+                raise BadInput(f"{', '.join(fixed)} cannot change")
+            return registry.save(ours(new)).plain()
+
+    @routes.post("/bag/<key>/digest", strict_slashes=False)
+    def create_digest(key: str) -> tuple[dict[str, Any], int]:
+        """Register the digest of a bag's tag manifest."""
+        only_for(archive, archive.name)
+        bag, digest = ours(registry.get(Bag, key)), sent(Digest)
+        if (digest.bag, digest.node) != (bag.uuid, archive.name):
+            raise BadInput(f"the digest's bag must be {bag.uuid}, and its node {archive.name}")
+        return registry.create(digest).plain(), 201
+
+    return routes

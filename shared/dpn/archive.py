@@ -1,0 +1,89 @@
+"""The parts that sending, receiving and auditing share."""
+
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from shared import events
+from shared.dpn.client import Client
+from shared.dpn.holdings import Holding, Holdings
+from shared.dpn.moving import Mover
+from shared.dpn.peers import Peer, Peers, below, check_name
+from shared.dpn.records import OWN_PROTOCOL, NodeRecord, Replication, node_iri
+from shared.dpn.registry import Registry
+from shared.dpn.settings import BagSettings
+from shared.errors import BadInput
+from shared.events import Event, Result
+from shared.service.node import Node
+from shared.transfer.addresses import shown
+from shared.transfer.settings import TransferSettings
+
+LISTED_IN_STATUS = 100
+
+
+class Archive:
+    def __init__(self, node: Node, settings: BagSettings, transfer: TransferSettings) -> None:
+        self.node, self.settings, self.name = node, settings, check_name(settings.node or "")
+        if not (settings.sync_interval > 0 and settings.audit_days >= 0 and settings.copies >= 1):
+            raise BadInput("--sync-interval and --copies must be more than 0, and --audit-days 0 or more")
+        if (before := node.notes.get("archive node")) is None:
+            node.notes.set("archive node", self.name)
+        elif before != self.name:
+            raise BadInput(f"{node.folder.path} belongs to the node {before}, and other nodes know it so")
+        data = node.folder.path
+        self.outbound = (settings.outbound or data / "outbound").expanduser().absolute()
+        self.staging = (settings.staging or data / "staging").expanduser().absolute()
+        self.registry = Registry(node.journal, self.name)
+        self.peers = Peers(node.database, node.notes, self.name)
+        self.holdings = Holdings(node.database)
+        self.mover = Mover(transfer, self.staging, data / "transfers")
+        storage = settings.storage or str(data / "storage")
+        self.local_storage: Path | None = self.mover.local(storage)
+        self.storage = str(self.local_storage or storage)
+        settings.storage = settings.storage and self.storage  # saved for commands, which run in other folders
+        self.sync_problems: dict[str, str] = {}
+
+    def client(self, peer: Peer) -> Client:
+        return Client(peer, self.node.session)
+
+    def record(self, event: Event) -> str:
+        return events.record(self.node.journal, replace(event, agent=node_iri(self.name)))
+
+    def record_step(self, request: Replication, label: str, kind: events.Kind | None, **facts: Any) -> str:
+        """Each step of a request is recorded once."""
+        used = [f"urn:uuid:{request.bag}", request.iri]
+        return self.record(Event(f"bag {request.key} {label}", kind, label=label, used=used, **facts))
+
+    def usual_place(self, holding: Holding) -> str:
+        """Where today's settings would put the bag."""
+        return below(str(self.outbound) if holding.source == self.name else self.storage, holding.name)
+
+    def copy_of(self, holding: Holding) -> Result:
+        name = f"{holding.iri}#copy-{self.name}"
+        return Result(name, holding.iri, sha256=holding.sha256, size=holding.size, location=shown(holding.location))
+
+    def describe_nodes(self) -> None:
+        """Bring this node's own record in line with its peers, and give each of them one until it sends its own."""
+        registry, peers = self.registry, self.peers.all()
+        with self.node.database.write():
+            for peer in peers:
+                if not registry.find(NodeRecord, peer.name):
+                    registry.save(NodeRecord(namespace=peer.name, name=peer.name, api_root=peer.url))
+            old = registry.find(NodeRecord, self.name)
+            first = NodeRecord(namespace=self.name, name=self.name, protocols=["rsync", OWN_PROTOCOL])
+            new = replace(
+                old or first,
+                fixity_algorithms=["sha256"],
+                replicate_to=[peer.name for peer in peers],
+                replicate_from=[peer.name for peer in peers if peer.url],
+                restore_to=[peer.name for peer in peers if not peer.dpn],
+                restore_from=[peer.name for peer in peers if peer.url and not peer.dpn],
+            )
+            if new != old:
+                registry.save(new)
+
+    def status(self) -> dict[str, Any]:
+        count, worst = self.registry.short_of(self.settings.copies, LISTED_IN_STATUS)
+        bags = {"node": self.name, **self.holdings.counts(), "copies_wanted": self.settings.copies}
+        return {"bags": bags | {"short": count, "short_of_copies": worst, "sync_problems": dict(self.sync_problems)}}

@@ -1,0 +1,20 @@
+import pytest
+
+from tests.support.archives import Archives
+
+
+@pytest.fixture
+def archives(tmp_path):
+    with Archives(tmp_path) as archives:
+        yield archives
+
+
+@pytest.fixture
+def alpha(archives):
+    return archives.node("alpha")
+
+
+@pytest.fixture
+def beta(archives, alpha):
+    alpha.admit(beta := archives.node("beta"))
+    return beta

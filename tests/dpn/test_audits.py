@@ -1,0 +1,92 @@
+import pytest
+
+from shared.dpn import audits, lending
+from shared.dpn.audits import Audits
+from shared.errors import DeltasyncError
+from tests.support import file_servers
+from tests.support.archives import PAYLOAD
+from tests.support.bags import damage
+
+
+def restore(node):
+    return node.work(audits.RESTORE, Audits(node.archive).run_restore)
+
+
+def report(node):
+    return node.work(audits.REPORT, Audits(node.archive).run_report)
+
+
+@pytest.fixture
+def bag(archives, alpha, beta):
+    bag = alpha.send(archives.dpn_bag(), beta)
+    assert beta.receive() == []
+    return bag
+
+
+def test_a_scheduled_audit_finds_damage_and_the_bag_is_restored(alpha, beta, bag):
+    auditor = Audits(beta.archive)
+    auditor.queue_due()
+    assert beta.node.jobs.counts(audits.AUDIT) == {}
+    damage(beta.held(bag), PAYLOAD["two.txt"])
+    beta.archive.settings.audit_days = 1e-9
+    for _ in range(2):
+        auditor.queue_due()
+    assert beta.work(audits.AUDIT, auditor.run_audit) == report(beta) == []
+    assert "data/two.txt" in beta.bag(bag)["held"]["damage"]
+    assert alpha.api.get("/status")["bags"]["short_of_copies"] == {bag: 1}
+    assert restore(beta) == report(beta) == []
+    assert beta.held(bag).read_bytes() == alpha.held(bag).read_bytes()
+    assert beta.steps(bag)[-3:] == ["reported stored", "audit!", "restore"]
+    assert alpha.bag(bag)["good_copies"] == ["alpha", "beta"]
+    assert beta.files("staging") == []
+
+
+def test_an_audit_follows_storage_that_has_moved(beta, bag, tmp_path):
+    beta.archive.storage = str((beta.data / "storage").rename(tmp_path / "vault"))
+    assert beta.api.post(f"/bags/{bag}/audit") == {"damage": None}
+    assert beta.held(bag).parent == tmp_path / "vault"
+
+
+def test_a_restore_passes_over_a_copy_that_is_damaged_too(archives, alpha, beta, bag):
+    gamma = archives.node("gamma")
+    alpha.admit(gamma)
+    gamma.admit(beta)
+    alpha.api.post("/bags", {"bag": bag, "to": ["gamma"]})
+    assert gamma.receive() == gamma.receive() == beta.receive() == []
+    beta.held(bag).unlink()
+    damage(alpha.held(bag), PAYLOAD["one.txt"])
+    assert beta.api.post(f"/bags/{bag}/restore") == {"restored_from": "gamma"}
+    assert beta.held(bag).read_bytes() == gamma.held(bag).read_bytes()
+
+
+@pytest.mark.guarantee(6)
+def test_without_a_good_copy_the_damaged_one_is_kept(archives, alpha, beta, bag):
+    damage(alpha.held(bag), PAYLOAD["one.txt"])
+    damage(beta.held(bag), PAYLOAD["two.txt"])
+    damaged = beta.held(bag).read_bytes()
+    beta.api.post(f"/bags/{bag}/audit")
+    assert "failed: bag" in restore(beta)[0]
+    with pytest.raises(DeltasyncError, match="differs too"):
+        beta.api.post(f"/bags/{bag}/restore", {"source": str(archives.dpn_bag())})
+    assert beta.held(bag).read_bytes() == damaged
+    assert beta.api.post(f"/bags/{bag}/restore", {"source": str(archives.folder / f"made/{bag}.tar")})["restored_from"]
+    assert (restore(beta), beta.node.aside.count(), beta.bag(bag)["held"]["damage"]) == ([], 0, None)
+
+
+def test_the_from_node_is_restored_from_a_peers_remote_storage(archives, alpha, tmp_path):
+    (home := tmp_path / "ssh").mkdir()
+    with file_servers.sshd(home) as port:
+        keys = {"ssh_key": home / "key", "known_hosts": home / "known_hosts"}
+        beta = archives.node("beta", transfer=keys, storage=f"sftp://{file_servers.USER}@127.0.0.1:{port}{tmp_path}/v")
+        alpha.admit(beta)
+        beta.admit(alpha)
+        bag = alpha.send(made := archives.dpn_bag(), beta)
+        assert beta.receive() == []
+        alpha.held(bag).unlink()
+        assert alpha.api.post(f"/bags/{bag}/audit") == {"damage": "the file is missing"}
+        assert "queued" in restore(alpha)[0]
+        assert beta.work(lending.LEND, lending.Lending(beta.archive).run) == []
+        assert restore(alpha) == []
+        assert alpha.held(bag).read_bytes() == made.read_bytes()
+        (tmp_path / f"v/{bag}.tar").unlink()
+        assert beta.api.post(f"/bags/{bag}/audit") == {"damage": "the file is missing"}

@@ -24,6 +24,7 @@ from shared.retry import retry
 from shared.service.keeper import Keeper
 from shared.service.node import Node
 from shared.timeline import routes as timeline
+from shared.transfer import routes as transfers
 from shared.transfer.pull import Puller
 from shared.transfer.serve import ABSENT
 
@@ -31,6 +32,7 @@ FEATURES: list[Callable[["Consumer"], None]] = [
     events.attach,
     dpn.attach,
     timeline.attach,
+    lambda node: transfers.attach(node, node.settings.transfer),
     retention.attach,
 ]
 

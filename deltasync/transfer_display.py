@@ -57,3 +57,15 @@ def summary_of(counts: Mapping[str, Any]) -> str:
 def line_of(item: Item) -> str:
     when = time.strftime("%Y-%m-%d %H:%M", time.localtime(item.modified)) if item.modified else ""
     return f"{'' if item.folder else item.size:>14} {when:16} {item.name}{'/' if item.folder else ''}"
+
+
+def details_of(job: Mapping[str, Any]) -> str:
+    """A job's settings, and its throughput in at most twenty lines."""
+    unset = {"bandwidth": "no cap"}
+    settings = {name: unset.get(name, "tuned") if value is None else value for name, value in job["settings"].items()}
+    settings |= {"overwrite": "yes" if job["overwrite"] else "no", "priority": job["priority"]}
+    lines = [", ".join(f"{name.replace('_', ' ')}: {value}" for name, value in settings.items())]
+    for each in job["throughput"][:: len(job["throughput"]) // 20 + 1]:
+        when = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(each["time"]))
+        lines.append(f"{when} {decimal(each['bytes_a_second']):>10}/s, streams: {each['streams']}")
+    return "\n".join(f"    {line}" for line in lines)

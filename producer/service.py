@@ -16,11 +16,13 @@ from shared.retention import feature as retention
 from shared.service.node import Node
 from shared.service.tokens import Grant
 from shared.timeline import routes as timeline
+from shared.transfer import routes as transfers
 
 FEATURES: list[Callable[["Producer"], None]] = [
     events.attach,
     dpn.attach,
     timeline.attach,
+    lambda node: transfers.attach(node, node.settings.transfer),
     retention.attach,
 ]
 

@@ -4,14 +4,13 @@ from typing import Annotated
 
 import typer
 
-from deltasync.options import with_settings
+from deltasync.options import Json, with_settings
 from shared.transfer.settings import AccessSettings, TransferSettings
 
 Source = Annotated[str, typer.Argument(help="A path, a URL, ENDPOINT:PATH or user@host:path.")]
 Destination = Annotated[str, typer.Argument(help="A folder to copy into, or the name of the copy.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace files at the destination that differ.")]
 Checksum = Annotated[str | None, typer.Option("--sha256", help="The checksum that the file at a URL must have.")]
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
 def register(app: typer.Typer) -> None:
@@ -62,7 +61,7 @@ def ls(
     address: Source,
     access: AccessSettings,
     recursive: Annotated[bool, typer.Option("--recursive", "-R", help="List the folders inside too.")] = False,
-    as_json: AsJson = False,
+    as_json: Json = False,
 ) -> None:
     """List a folder at an endpoint or any other address."""
     import msgspec

@@ -6,14 +6,15 @@ from typing import Annotated
 
 import typer
 
-from deltasync.commands.copy import AsJson
-from deltasync.options import with_settings
+from deltasync.options import Json, with_settings
 from shared.errors import BadInput
 from shared.transfer.settings import EndpointSettings
 
 Replace = Annotated[bool, typer.Option("--replace", help="Replace an endpoint of the same name.")]
 
-endpoints = typer.Typer(no_args_is_help=True, help="Name the places that files are copied from and to.")
+endpoints = typer.Typer(
+    no_args_is_help=True, help="Name the places that files are copied from and to.", rich_markup_mode=None
+)
 
 
 def register(app: typer.Typer) -> None:
@@ -71,7 +72,7 @@ def import_(
 
 @endpoints.command("list")
 @with_settings
-def list_(settings: EndpointSettings, as_json: AsJson = False) -> None:
+def list_(settings: EndpointSettings, as_json: Json = False) -> None:
     """List the endpoints, without their credentials."""
     import json
 

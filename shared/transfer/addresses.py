@@ -21,7 +21,7 @@ Place = Local | Web | Rclone | Rsync
 SCHEMES = ("http", "https", "s3", "sftp", "scp", "ftp", "ftps", "rsync+ssh", "ssh", "file")
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://")
 _SSH = re.compile(r"([^/:@\s]+)@(\[[0-9A-Fa-f:.]+\]|[^/:@\s]+):(.*)")
-_NAMED = re.compile(rf"({NAME.pattern}):(.*)")
+_NAMED = re.compile(f"{NAME.pattern}:")
 
 
 def shown(address: str) -> str:
@@ -31,22 +31,24 @@ def shown(address: str) -> str:
     return printable(address)
 
 
+def is_path(address: str) -> bool:
+    return not (_SSH.match(address) or _NAMED.match(address))
+
+
 def locate(address: str, run: Run) -> Place:
     """Checks the form of an address, and contacts nothing."""
     if not address or "\0" in address:
         raise BadInput("the address is empty or holds a NUL")
-    ssh, named = _SSH.match(address), _NAMED.match(address)
-    if not (ssh or named):
-        return Local(Path(address).expanduser().absolute(), run)
+    if is_path(address):
+        return Local(Path(os.path.expanduser(address)).absolute(), run)
     if printable(address) != address:
         raise BadInput(f"{shown(address)} holds a control character")
     if _URL.match(address):
         return _by_url(address, run)
-    if ssh:
+    if ssh := _SSH.match(address):
         return _rsync({"user": ssh[1], "host": ssh[2].strip("[]")}, ssh[3], run)
-    assert named
     endpoints = Endpoints(run.settings)
-    name, path, sections = named[1], named[2], endpoints.read()
+    (name, _, path), sections = address.partition(":"), endpoints.read()
     if name not in sections:
         if os.path.lexists(address):
             return Local(Path(address).absolute(), run)

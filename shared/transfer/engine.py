@@ -115,16 +115,16 @@ class Copy:
         elif sha256:
             raise BadInput("a SHA-256 can be given only for a web address; other sources supply their own")
 
-    def check(self) -> tuple[Item, Item | None]:
+    def check(self, retries: int | None = None) -> tuple[Item, Item | None]:
         """What is at the two addresses. Raises if the copy cannot start."""
         source, destination = self._addresses
         with _about(source):
-            if (item := self._patiently(self.source.stat)) is None:
+            if (item := self._patiently(self.source.stat, retries)) is None:
                 raise NotFound("it does not exist")
             if item.problem:
                 raise BadInput(item.problem)
         with _about(destination):
-            there = self._patiently(self.destination.stat)
+            there = self._patiently(self.destination.stat, retries)
             if there and not there.folder and (item.folder or destination.endswith("/")):
                 raise BadInput("it is a file, where a folder is needed")
             local = [each.path.resolve() for each in (self.source, self.destination) if isinstance(each, Local)]
@@ -220,8 +220,8 @@ class Copy:
                 break
         run.done_bytes = done
 
-    def _patiently(self, action: Callable[[], T]) -> T:
-        return retry(action, attempts=self.run.settings.retries + 1, stop=self.run.stop)
+    def _patiently(self, action: Callable[[], T], retries: int | None = None) -> T:
+        return retry(action, attempts=(retries or self.run.settings.retries) + 1, stop=self.run.stop)
 
 
 def _outcomes(delivery: Delivery, items: list[Item]) -> Iterator[Outcome]:

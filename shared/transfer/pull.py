@@ -106,10 +106,11 @@ class Puller:
         self._large = Workers(settings.concurrency or LARGE_AT_ONCE)
         self._under_way: dict[str, _Content] = {}
         self._lock = threading.Lock()
-        self._sweep()
+        self._swept = False
 
     def pull(self, names: Sequence[str]) -> Iterator[Pulled]:
         """One result for each distinct name, as it ends."""
+        self._sweep()
         pull, waiting = _Pull(), dict.fromkeys(names)
         share = len(waiting) // (self._settings.concurrency or self._link.tuner.streams) + 1
         size = self._settings.pipelining or min(max(share, GROUP[0]), GROUP[-1])
@@ -135,7 +136,9 @@ class Puller:
         self._client.close()
 
     def _sweep(self) -> None:
-        for path in self._staging.glob("*"):
+        """Not when it is made, since a command that only reads may open the service beside one that runs."""
+        swept, self._swept = self._swept, True
+        for path in () if swept else self._staging.glob("*"):
             with contextlib.suppress(OSError):
                 left = path.suffix == ".whole" and not path.name.startswith(_PROCESS)
                 if left or (path.suffix in SUFFIXES and path.stat().st_mtime < time.time() - PARTIALS_KEPT_SECONDS):

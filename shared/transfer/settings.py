@@ -49,7 +49,7 @@ class AccessSettings(EndpointSettings):
 
 
 @dataclass(kw_only=True)
-class TransferSettings(AccessSettings):
+class TuningSettings:
     concurrency: int | None = setting(
         "Files, or batches of small files, in flight at once. Tuned if unset.", None, flag="--transfer-concurrency"
     )
@@ -93,3 +93,8 @@ class TransferSettings(AccessSettings):
     @property
     def bytes_a_second(self) -> int | None:
         return parse_size(self.bandwidth) if self.bandwidth else None
+
+
+@dataclass(kw_only=True)
+class TransferSettings(AccessSettings, TuningSettings):
+    pass

@@ -155,7 +155,7 @@ def test_history_on_both_sides_of_a_gap_is_found(node):
     journal.extend(journal.head(), source.journal.runs(0, cut.last))
     state = State(source.journal, resumed.last)
     state.snapshots = type(state.snapshots)(journal)
-    gaps.skip_to(journal, state.snapshot(resumed))
+    gaps.skip_to(journal, state.snapshot(resumed), awaited=True)
     journal.extend(journal.head(), source.journal.runs(resumed.last, log.head))
 
     assert stretches(journal) == [(0, cut.last), (resumed.last, log.head)]

@@ -9,7 +9,9 @@ import requests
 
 from consumer.dpn import feature as dpn
 from consumer.fetching import Fetcher
-from consumer.follower import LONG_POLL_SECONDS, Follower
+from consumer.follower import LONG_POLL_SECONDS, Follower, Source
+from consumer.lblod.settings import POLL_SECONDS, LblodSettings
+from consumer.lblod.source import LblodSource
 from consumer.placed import PlacedFiles
 from consumer.routes import consumer_routes
 from consumer.settings import ConsumerSettings
@@ -47,14 +49,18 @@ class Consumer(Node):
         self.producer_url = public_url(check_url(settings.producer)).rstrip("/").removesuffix("/feed")
         if settings.interval is not None and settings.interval <= 0:
             raise BadInput("--interval must be more than 0; leave it out for long-polling")
+        if settings.protocol == "lblod" and settings.files:
+            raise BadInput("--files needs a deltasync producer: the lblod protocol carries no attachments")
+        if settings.protocol != "lblod" and settings.lblod != LblodSettings():
+            raise BadInput("the --lblod-* options and DELTASYNC_LBLOD_KEY need --protocol lblod")
         super().__init__(settings)
         self.producer_session().close()  # wrong certificate files stop the start
         self.fetcher = self._fetcher()
         self.replica_keeper = Keeper(self, "replica ")
-        self.follower = Follower(self, FeedClient(self.producer_url, self.producer_session, settings.start_from))
-        if settings.interval:
+        self.follower = Follower(self, self._source())
+        if interval := settings.interval or (POLL_SECONDS if settings.protocol == "lblod" else None):
             self.polling = self.work("following", self.follower.poll, idle=None)
-            self.schedule(settings.interval, self.polling.wake, first=settings.interval)
+            self.schedule(interval, self.polling.wake, first=interval)
         else:
             self.polling = self.work("following", lambda: self.follower.poll(LONG_POLL_SECONDS), idle=0)
         self.routes.append(consumer_routes(self))
@@ -81,6 +87,11 @@ class Consumer(Node):
         for name, reason in (self.fetcher.finish() if self.fetcher else {}).items():
             if reason != ABSENT:
                 raise Outage(f"share://{name} could not be fetched: {reason}")
+
+    def _source(self) -> Source:
+        if self.settings.protocol == "lblod":
+            return LblodSource(self)
+        return FeedClient(self.producer_url, self.producer_session, self.settings.start_from)
 
     def _fetcher(self) -> Fetcher | None:
         if not (folder := self.settings.files):

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from consumer.lblod.settings import LblodSettings
 from shared.dpn.settings import BagSettings
 from shared.service.settings import NodeSettings
 from shared.settings import group, setting
@@ -13,6 +14,7 @@ from shared.transfer.settings import TransferSettings
 @dataclass(kw_only=True)
 class ConsumerSettings(NodeSettings):
     producer: str = setting("The address of the service to follow.", flag="--from", metavar="URL")
+    protocol: Literal["feed", "lblod"] = setting("What --from speaks: our feed, or lblod delta files.", "feed")
     interval: float | None = setting("Poll this often instead of long-polling.", None, metavar="SECONDS")
     files: Path | None = setting("The folder for files. Without it none are pulled.", None, metavar="DIR")
     file_wait: float = setting("How long triples wait while no file arrives.", 60, metavar="SECONDS")
@@ -20,4 +22,5 @@ class ConsumerSettings(NodeSettings):
     own_graph: list[str] = setting("Own this graph though it was not empty; * may end it.", [], metavar="IRI")
     start_from: Literal["auto", "snapshot", "log"] = setting("How a new replica is filled.", "auto")
     bags: BagSettings = group(BagSettings)
+    lblod: LblodSettings = group(LblodSettings)
     transfer: TransferSettings = group(TransferSettings)

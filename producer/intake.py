@@ -1,6 +1,5 @@
 """Records bodies and files as commits."""
 
-import hashlib
 from collections.abc import Callable, Iterable
 from itertools import islice
 from typing import Any
@@ -9,7 +8,7 @@ import msgspec
 
 from producer.rules import Rules
 from producer.tally import Tally
-from shared.aside import Item, SetAside
+from shared.aside import SetAside
 from shared.changes import Origin
 from shared.changesets import ChangeSet, changes_of
 from shared.journal.draft import Draft
@@ -35,15 +34,11 @@ class Intake:
         if admission.illegal:
             with self._journal.database.write():
                 position = self._journal.append(draft)
-                for batch in admission.illegal.batches():
-                    self._aside.add(*(_item(position.sequence, *msgspec.json.decode(entry)) for entry in batch))
+                for items in admission.refused(position.sequence):
+                    self._aside.add(*items)
             named = map(msgspec.json.decode, islice(admission.illegal, NAMED_IN_ANSWER))
             answer["set_aside"] = [{"quad": quad[:1000], "reason": reason} for quad, reason in named]
         else:
             position = self._journal.append(draft) if draft.count else self._journal.head()
         self._dropped.add(admission.dropped)
         return {"sequence": position.sequence, "changes": draft.count, "dropped": admission.dropped, **answer}
-
-
-def _item(sequence: int, quad: str, reason: str) -> Item:
-    return Item("illegal quad", hashlib.sha256(quad.encode()).hexdigest(), quad, reason, sequence, quad.encode())

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from producer.dpn import feature as dpn
 from producer.intake import Intake
+from producer.outward import routes as outward
 from producer.refusals import Refusals
 from producer.routes import producer_routes, webhook_routes
 from producer.rules import Rules
@@ -24,6 +25,7 @@ FEATURES: list[Callable[["Producer"], None]] = [
     timeline.attach,
     lambda node: transfers.attach(node, node.settings.transfer),
     retention.attach,
+    outward.attach,
 ]
 
 

@@ -28,6 +28,7 @@ class ProducerSettings(NodeSettings):
     default_graph: str = setting("The graph for quads that name none.", DEFAULT_GRAPH, metavar="IRI")
     max_body: int = setting("The largest webhook body, in megabytes.", BODY_BYTES // MB, metavar="MB")
     separate_history: bool = setting("Write history to a graph of its own, beside another log's.", False)
+    public_graph: list[str] = setting("Publish as LDES and lblod files to anyone; * may end it.", [], metavar="IRI")
     webhook_token: str | None = secret("The token for POST /delta.")
     rules: RuleSettings = group(RuleSettings)
     bags: BagSettings = group(BagSettings)

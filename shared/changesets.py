@@ -4,10 +4,13 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import chain
+from typing import Any
+
+import msgspec
 
 from shared import changes
 from shared.spool import Spool, partition
-from shared.terms import Quad
+from shared.terms import Quad, split_quad, to_json
 
 
 @dataclass
@@ -68,3 +71,14 @@ def _paired(change_set: ChangeSet) -> Iterator[str]:
 def _slot(quad: Quad) -> str:
     """Subject, predicate and graph."""
     return quad[: quad.index(" ", quad.index(" ") + 1)] + quad[quad.rindex(" ") :]
+
+
+def delta_json(change_sets: Iterable[ChangeSet]) -> bytes:
+    """A body as delta-notifier sends it."""
+    return msgspec.json.encode(
+        [{"inserts": list(map(_json, each.inserts)), "deletes": list(map(_json, each.deletes))} for each in change_sets]
+    )
+
+
+def _json(quad: Quad) -> dict[str, Any]:
+    return dict(zip(("subject", "predicate", "object", "graph"), map(to_json, split_quad(quad)), strict=True))

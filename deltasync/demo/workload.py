@@ -2,14 +2,13 @@
 
 import random
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import chain, islice
-from typing import Any
 
-import msgspec
+from shared.changesets import ChangeSet, delta_json
+from shared.terms import TYPE, XSD, Quad, Term, split_quad
 
-from shared.changesets import ChangeSet
-from shared.terms import TYPE, XSD, Quad, Term, split_quad, to_json
+__all__ = ["Workload", "delta_json"]
 
 _WORDS = (
     "council decision harbour permit budget street school annual report meeting north south water bridge market "
@@ -80,14 +79,3 @@ class Workload:
 
     def _uuid(self) -> uuid.UUID:
         return uuid.UUID(int=self._random.getrandbits(128), version=4)
-
-
-def delta_json(change_sets: Iterable[ChangeSet]) -> bytes:
-    """A body as delta-notifier sends it."""
-    return msgspec.json.encode(
-        [{"inserts": list(map(_json, each.inserts)), "deletes": list(map(_json, each.deletes))} for each in change_sets]
-    )
-
-
-def _json(quad: Quad) -> dict[str, Any]:
-    return dict(zip(("subject", "predicate", "object", "graph"), map(to_json, split_quad(quad)), strict=True))

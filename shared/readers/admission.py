@@ -1,11 +1,13 @@
 """What happens to each quad that a reader finds."""
 
+import hashlib
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from urllib.parse import quote
 
 import msgspec
 
+from shared.aside import Item
 from shared.errors import TooLarge
 from shared.limits import MB, QUAD_BYTES
 from shared.spool import Spool
@@ -15,6 +17,8 @@ from shared.vocabulary import BLANK_NODES
 
 class Admission:
     """For one body. `reason(subject, predicate, graph)` names the rule that drops a quad, if any does."""
+
+    lenient = False  # whether an illegal term in a document sets its quad aside, instead of refusing all
 
     def __init__(
         self, log: str, default_graph: Term, reason: Callable[[Term, Term, Term], str | None] = lambda *_: None
@@ -38,6 +42,14 @@ class Admission:
 
     def refuse(self, quad: str, reason: str) -> None:
         self.illegal.append(msgspec.json.encode([quad, reason]).decode())
+
+    def refused(self, sequence: int) -> Iterator[list[Item]]:
+        """What to set aside once the rest is recorded, in batches."""
+        for batch in self.illegal.batches():
+            yield [
+                Item("illegal quad", hashlib.sha256(quad.encode()).hexdigest(), quad, reason, sequence, quad.encode())
+                for quad, reason in map(msgspec.json.decode, batch)
+            ]
 
     def blank(self, label: str, scope: str | None = None) -> Term:
         """A label means one node throughout the log, or else throughout `scope`."""

@@ -11,7 +11,7 @@ from pyoxigraph import BlankNode, DefaultGraph, RdfFormat
 
 from shared.errors import BadInput, TooLarge
 from shared.readers.admission import Admission
-from shared.terms import Quad, Term, from_oxigraph
+from shared.terms import Quad, Term, from_oxigraph, iri
 
 _MADE_UP = re.compile("[0-9a-f]{20,32}")  # how the parser names a node that has no label
 
@@ -46,17 +46,28 @@ def read_document(
                 return admission.blank(str(number), f"{scope}/unlabelled")
             if isinstance(found, pyoxigraph.Triple) or getattr(found, "direction", None):
                 raise BadInput(f"line {lines.line}: RDF 1.2 triple terms and text directions are not supported")
-            return from_oxigraph(found)
+            return _checked(found) if admission.lenient else from_oxigraph(found)
 
         try:
-            for each in pyoxigraph.parse(lines, syntax, base_iri=base):
-                graph = None if isinstance(each.graph_name, DefaultGraph) else term(each.graph_name)
-                if quad := admission.quad(term(each.subject), str(each.predicate), term(each.object), graph):
+            for each in pyoxigraph.parse(lines, syntax, base_iri=base, lenient=admission.lenient):
+                try:
+                    graph = None if isinstance(each.graph_name, DefaultGraph) else term(each.graph_name)
+                    parts = term(each.subject), term(each.predicate), term(each.object), graph
+                except BadInput as error:
+                    if not admission.lenient:
+                        raise
+                    admission.refuse(str(each), f"line {lines.line}: {error}")
+                    continue
+                if quad := admission.quad(*parts):
                     yield quad
         except SyntaxError as error:
             raise BadInput(f"line {error.lineno or lines.line}: {_explained(error.msg)}") from None
         except MemoryError:
             raise TooLarge(f"line {lines.line}: a single value is too large for this syntax; use N-Quads") from None
+
+
+def _checked(found: Any) -> Term:
+    return iri(found.value) if isinstance(found, pyoxigraph.NamedNode) else from_oxigraph(found)
 
 
 def _explained(message: str) -> str:

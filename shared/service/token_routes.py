@@ -23,16 +23,19 @@ def token_routes(node: "Node") -> flask.Blueprint:
 
     @routes.get("/tokens")
     def list_tokens() -> dict[str, Any]:
+        """The named tokens, with their graphs."""
         return {"tokens": named.all()}
 
     @routes.post("/tokens")
     def add_token() -> tuple[dict[str, Any], int, dict[str, str]]:
+        """Make a named read token. Only this answer holds it."""
         wanted = json_body(_Wanted)
         token = named.add(wanted.name, None if wanted.graphs is None else listed(wanted.graphs))
         return {"name": wanted.name, "token": token}, 201, {"Cache-Control": "no-store"}
 
     @routes.delete("/tokens/<name>")
     def revoke_token(name: str) -> dict[str, Any]:
+        """End a named token's access, at once."""
         named.revoke(name)
         return {"revoked": name}
 

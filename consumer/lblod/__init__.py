@@ -1,0 +1,1 @@
+"""Following a producer that speaks the lblod delta-file protocol."""

@@ -1,0 +1,145 @@
+"""HTTP to an lblod producer."""
+
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import IO, Any, NamedTuple
+from urllib.parse import quote, urlencode
+
+import msgspec
+import requests
+
+from consumer.lblod.settings import LblodSettings
+from shared import lblod
+from shared.changes import iso_time
+from shared.errors import BadInput, Diverged, NotFound, Outage, Refused, TooLarge
+from shared.http import CONNECT_SECONDS, Session, new_session, per_thread, public_url, reaching
+from shared.limits import BODY_BYTES, MB, PUSH_BYTES
+from shared.service.settings import ClientSettings
+
+ANSWER_SECONDS = 120
+# A stack that has forgotten our session answers with an empty list, not with an error.
+LOGIN_SECONDS = 600
+
+
+class Broken(Outage):
+    """Status 500, which is also what mu's file service answers, for good, once a file's bytes are lost."""
+
+
+class File(NamedTuple):
+    id: str
+    created: int
+
+
+class Dump(NamedTuple):
+    id: str
+    released: int
+    exact: bool
+
+
+class Remote:
+    def __init__(self, url: str, settings: LblodSettings, client: ClientSettings) -> None:
+        if ":id" not in settings.lblod_download_path:
+            raise BadInput(f"--lblod-download-path must hold :id, as {lblod.DOWNLOAD_PATH} does")
+        self.url, self._settings, self._client = url, settings, client
+        self._session = per_thread(self._new_session)
+        self._logging_in = threading.Lock()
+        self._cookie, self._cookie_until = "", 0.0
+
+    def files(self, since: int) -> list[File]:
+        """Oldest first. Among files of one time, the producer's order holds."""
+        path = f"{self._settings.lblod_files_path}?since={iso_time(max(0, since))}"
+        with self._data(path, "--lblod-files-path") as data:
+            found = [File(str(each["id"]), lblod.milliseconds_of(each["attributes"]["created"])) for each in data]
+        return sorted((file for file in found if file.created > since), key=lambda file: file.created)
+
+    def dump(self) -> Dump:
+        subject = self._settings.lblod_dataset
+        query = {"filter[:has-no:next-version]": "yes"} | ({"filter[subject]": subject.strip("<>")} if subject else {})
+        with self._data(f"{self._settings.lblod_datasets_path}?{urlencode(query)}", "--lblod-datasets-path") as data:
+            if not data:
+                raise Outage(f"{self.url} has no dump; check --lblod-dataset, or do without one by --lblod-since")
+            if len(data) > 1 and not subject:
+                raise Refused(f"{self.url} has several datasets; name one with --lblod-dataset")
+            attributes, related = data[0]["attributes"], data[0]["relationships"]["distributions"]["links"]["related"]
+            released, path = lblod.milliseconds_of(attributes["release-date"]), related.removeprefix(self.url)
+        with self._data(f"{path}?include=subject", "--lblod-datasets-path") as data:
+            return Dump(str(data[0]["relationships"]["subject"]["data"]["id"]), released, lblod.EXACT in attributes)
+
+    def download(self, name: str, *, dump: bool = False) -> IO[bytes]:
+        path = self._settings.lblod_download_path.replace(":id", quote(name, safe=""))
+        return self._get(path, "*/*", PUSH_BYTES if dump else BODY_BYTES)
+
+    @contextmanager
+    def _data(self, path: str, flag: str) -> Iterator[list[Any]]:
+        try:
+            with self._get(path, lblod.MEDIA_TYPE, 100 * MB) as body:
+                yield msgspec.convert(msgspec.json.decode(body.read())["data"], list[dict[str, Any]])
+        except (msgspec.DecodeError, BadInput, LookupError, TypeError, AttributeError, UnicodeDecodeError) as error:
+            raise Refused(
+                f"{public_url(self._address(path))} does not answer as an lblod producer does "
+                f"({type(error).__name__}: {error}); check --from and {flag}"
+            ) from None
+
+    def _get(self, path: str, accept: str, limit: int, again: bool = True) -> IO[bytes]:
+        url, cookie = self._address(path), self._logged_in()
+        headers = {"Accept": accept} | ({"Cookie": cookie} if cookie else {})
+        # A redirect would lose the cookie.
+        options: dict[str, Any] = {"allow_redirects": not cookie, "timeout": (CONNECT_SECONDS, ANSWER_SECONDS)}
+        with reaching(url), self._session().get(url, headers=headers, stream=True, **options) as response:
+            if response.status_code == 200:
+                return _spooled(response, limit)
+        if response.status_code in (400, 401, 403) and cookie and again:
+            if self._cookie == cookie:
+                self._cookie_until = 0
+            return self._get(path, accept, limit, again=False)
+        raise _failure(response)
+
+    def _logged_in(self) -> str:
+        with self._logging_in:
+            if (key := self._settings.lblod_key) and time.monotonic() >= self._cookie_until:
+                login = self._settings.lblod_login
+                url = login if "://" in login else self._address(login)
+                headers = {"key": key, "Accept": lblod.MEDIA_TYPE}
+                with reaching(url), self._new_session() as session:
+                    answer = session.post(url, headers=headers, timeout=ANSWER_SECONDS, allow_redirects=False)
+                if answer.status_code >= 300 or not answer.cookies:
+                    raise (Outage if answer.status_code > 500 else Refused)(
+                        f"{public_url(url)} answered {answer.status_code} and gave no session; "
+                        "check DELTASYNC_LBLOD_KEY and --lblod-login"
+                    )
+                self._cookie = "; ".join(f"{cookie.name}={cookie.value}" for cookie in answer.cookies)
+                self._cookie_until = time.monotonic() + LOGIN_SECONDS
+            return self._cookie
+
+    def _new_session(self) -> Session:
+        session = new_session(self.url, None, self._client)
+        session.guarded = bool(self._settings.lblod_key) and not self._client.allow_plain_http
+        return session
+
+    def _address(self, path: str) -> str:
+        return f"{self.url}/{path.lstrip('/')}"
+
+
+def _spooled(response: requests.Response, limit: int) -> IO[bytes]:
+    body = tempfile.SpooledTemporaryFile(MB)  # noqa: SIM115 - the caller closes it
+    for chunk in response.iter_content(1 << 18):
+        body.write(chunk)
+        if body.tell() > limit:
+            raise TooLarge(f"{public_url(response.url)} is past the limit of {limit // MB} MB")
+    body.seek(0)
+    return body
+
+
+def _failure(response: requests.Response) -> Exception:
+    status = response.status_code
+    said = f"{public_url(response.url)} answered {status} {response.reason}"
+    if status in (401, 403):
+        return Refused(f"{said}; check DELTASYNC_LBLOD_KEY")
+    if status == 410:
+        return Diverged(f"{said}: the producer no longer keeps the changes that this replica needs next")
+    if status >= 500 or status in (408, 429):
+        return (Broken if status == 500 else Outage)(said)
+    return (NotFound if status == 404 else Refused)(said)

@@ -1,0 +1,223 @@
+"""Records an lblod producer's dump and delta files as a log of our own, for the same replay as any other."""
+
+import logging
+import time
+import uuid
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import IO, TYPE_CHECKING
+
+import msgspec
+
+from consumer.lblod.remote import Broken, File, Remote
+from consumer.lblod.takeover import cursor_of
+from shared import lblod, terms
+from shared.aside import Item
+from shared.changes import Origin, Position, iso_time
+from shared.changesets import changes_of
+from shared.errors import BadInput, DeltasyncError, Diverged, Outage, Refused
+from shared.feed.pages import Header
+from shared.journal.draft import Draft
+from shared.journal.journal import WHOLE_VIEW, Journal
+from shared.readers.admission import Admission
+from shared.readers.deltas import read_deltas
+from shared.readers.files import read_file
+from shared.spool import Spool
+from shared.terms import Quad, Term
+from shared.vocabulary import is_bookkeeping
+
+if TYPE_CHECKING:
+    from consumer.service import Consumer
+
+log = logging.getLogger(__name__)
+
+CONNECTIONS = 4
+AHEAD = 32
+WINDOW_CHARACTERS = 4 << 20
+# A file is set aside once it has failed so often, while later ones could be read.
+ATTEMPTS = 3
+BROKEN_SECONDS = 300.0
+_NOTE, _KIND = "lblod", "delta file"
+
+
+class Cursor(msgspec.Struct):
+    log: str
+    graph: str
+    inherits: bool
+    time: int
+    done: list[str] = []  # the files of exactly that time; the producer may have more of them
+
+
+class _IntoOneGraph(Admission):
+    """A dump names no graphs, so those in delta files would make deletes miss."""
+
+    lenient = True  # Virtuoso holds IRIs that are not legal, and its dumps have them too
+
+    def quad(self, subject: Term, predicate: Term, value: Term, graph: Term | None) -> Quad | None:
+        return super().quad(subject, predicate, value, None)
+
+
+class LblodSource:
+    def __init__(self, consumer: "Consumer") -> None:
+        self._consumer, self._settings = consumer, consumer.settings.lblod
+        self._graph = terms.iri(self._settings.lblod_graph.strip("<>"))
+        if is_bookkeeping(self._graph):
+            raise BadInput("--lblod-graph cannot be the history graph")
+        self._since = lblod.milliseconds_of(self._settings.lblod_since) if self._settings.lblod_since else None
+        self._remote = Remote(consumer.producer_url, self._settings, consumer.settings.client)
+        self._pool = ThreadPoolExecutor(CONNECTIONS, "delta files")
+        self._listed: deque[File] = deque()
+        self._failing: tuple[str, int, float] = ("", 0, 0)  # which file, how often, since when
+        self._takes_over = self._since is not None or bool(self._settings.lblod_take_over)
+        self.inherits = self._takes_over or bool((cursor := self._cursor()) and cursor.inherits)
+        consumer.aside.retriers[_KIND] = self._retry
+        consumer.reporters.append(lambda: {"cursor": iso_time(at.time) if (at := self._cursor()) else None})
+        consumer.closers.append(lambda: self._pool.shutdown(wait=False, cancel_futures=True))
+
+    def identify(self) -> Header:
+        """The protocol has no positions, so each start from nothing is a new log."""
+        if self._takes_over:
+            self._remote.files(time.time_ns() // 10**6)
+        else:
+            self._remote.dump()
+        start = Position(uuid.uuid4().hex)
+        return Header(start, start, WHOLE_VIEW, full=False)
+
+    def pull(self, journal: Journal, wait: float = 0) -> bool:
+        """Record the dump, or some files. Returns whether there may be more."""
+        cursor = self._cursor()
+        if not cursor or cursor.log != journal.id:
+            self._begin(journal)
+            return True
+        if cursor.graph != self._graph:
+            raise Diverged(f"--lblod-graph was {cursor.graph[1:-1]} when this replica was filled; set it back")
+        self._listed = self._listed or deque(self._next_files(cursor))
+        if not self._listed:
+            return False
+        try:
+            self._take_files(journal, cursor)
+        except BaseException:
+            self._listed.clear()
+            raise
+        return True
+
+    def _cursor(self) -> Cursor | None:
+        return msgspec.convert(self._consumer.notes.get(_NOTE), Cursor | None)
+
+    def _begin(self, journal: Journal) -> None:
+        if journal.head().sequence:
+            raise Diverged("this replica was filled from a deltasync feed, not by --protocol lblod")
+        self._listed.clear()
+        self._consumer.aside.remove(_KIND)
+        admission, cursor = _IntoOneGraph(journal.id, self._graph), Cursor(journal.id, self._graph, self._takes_over, 0)
+        if self._takes_over:
+            creator = self._settings.lblod_take_over
+            cursor.time = max(self._since or 0, cursor_of(self._consumer.store.store, creator) if creator else 0)
+            log.info("taking the delta files after %s", iso_time(cursor.time))
+            return self._record(journal, "webhook", [], admission, cursor)
+        dump = self._remote.dump()
+        # lblod dates a dump after making it, so it may lack earlier changes. Replaying one twice does no harm.
+        cursor.time = dump.released - (0 if dump.exact else round(1000 * max(0, self._settings.lblod_overlap)))
+        with self._remote.download(dump.id, dump=True) as body:
+            change_sets = read_file(body, f"the dump {dump.id}", admission, scope=journal.id, syntax="turtle")
+            return self._record(journal, "push", changes_of(change_sets), admission, cursor)
+
+    def _next_files(self, cursor: Cursor) -> list[File]:
+        """A list may end between two files of one time, so that time is asked for again."""
+        try:
+            listed = self._remote.files(cursor.time - 1) if cursor.done else []
+        except Diverged:  # the last file that we took has been pruned since
+            listed = []
+        fresh = [file for file in listed if file.created > cursor.time or file.id not in cursor.done]
+        return fresh or self._remote.files(cursor.time)
+
+    def _take_files(self, journal: Journal, cursor: Cursor) -> None:
+        changes, admission = Spool(held=2 * WINDOW_CHARACTERS), _IntoOneGraph(journal.id, self._graph)
+        lost: list[Item] = []
+        failure = None
+        for file, download in self._downloads():
+            try:
+                with download.result() as body:
+                    read = Spool(changes_of(read_deltas(body, admission)))
+                for some in read.batches():
+                    changes.extend(some)
+            except DeltasyncError as error:
+                if not self._is_lost(file, error):
+                    kind = Outage if isinstance(error, BadInput) else type(error)
+                    failure = kind(f"the delta file {file.id} of {iso_time(file.created)}: {error}")
+                    break
+                what = f"the delta file {file.id} of {iso_time(file.created)}"
+                lost.append(Item(_KIND, file.id, what, str(error), payload=msgspec.json.encode(file)))
+            cursor.done = [*cursor.done, file.id] if file.created == cursor.time else [file.id]
+            cursor.time = file.created
+            self._listed.popleft()
+            if changes.size >= WINDOW_CHARACTERS:
+                break
+        self._record(journal, "webhook", changes, admission, cursor, lost)
+        if failure:
+            raise failure
+
+    def _downloads(self) -> Iterator[tuple[File, Future[IO[bytes]]]]:
+        """The listed files in order, while the next ones are on their way."""
+        ahead: deque[tuple[File, Future[IO[bytes]]]] = deque()
+        try:
+            for file in list(self._listed):
+                ahead.append((file, self._pool.submit(self._remote.download, file.id)))
+                if len(ahead) > AHEAD:
+                    yield ahead.popleft()
+            while ahead:
+                yield ahead.popleft()
+        finally:
+            for _, download in ahead:
+                download.cancel()
+
+    def _is_lost(self, file: File, error: Exception) -> bool:
+        """Guarantee 6. While no later file can be read either, it is more likely an outage or a wrong path."""
+        if not isinstance(error, BadInput | Broken):
+            return False
+        name, count, since = self._failing
+        self._failing = _, count, since = (
+            (name, count + 1, since) if name == file.id else (file.id, 1, time.monotonic())
+        )
+        if count < ATTEMPTS or (isinstance(error, Broken) and time.monotonic() - since < BROKEN_SECONDS):
+            return False
+        later = list(self._listed)[1:]
+        return any(self._fault_of(each) is None for each in later[:3] + later[3:][-1:])
+
+    def _fault_of(self, file: File) -> str | None:
+        try:
+            with self._remote.download(file.id) as body:
+                deque(read_deltas(body, Admission("", self._graph)), maxlen=0)
+        except (BadInput, Broken) as error:
+            return str(error)
+        return None
+
+    def _retry(self, item: Item) -> None:
+        """The files after it are replayed again too, so that the order holds."""
+        file = msgspec.json.decode(item.payload, type=File)
+        if fault := self._fault_of(file):
+            raise Refused(fault)
+        with self._consumer.polling.lock:
+            if (cursor := self._cursor()) and cursor.time >= file.created:
+                cursor.time, cursor.done = file.created - 1, []
+                self._consumer.notes.set(_NOTE, msgspec.to_builtins(cursor))
+                self._listed.clear()
+        self._consumer.polling.wake()
+
+    def _record(
+        self,
+        journal: Journal,
+        origin: Origin,
+        changes: Iterable[str],
+        admission: Admission,
+        cursor: Cursor,
+        lost: Iterable[Item] = (),
+    ) -> None:
+        draft = Draft(origin, changes)
+        with journal.database.write():
+            sequence = journal.append(draft).sequence
+            self._consumer.notes.set(_NOTE, msgspec.to_builtins(cursor))
+            self._consumer.aside.add(*lost)
+            for items in admission.refused(sequence):
+                self._consumer.aside.add(*items)

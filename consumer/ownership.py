@@ -13,7 +13,8 @@ from shared.feed.view import matches
 from shared.identity import key_of
 from shared.notes import Notes
 from shared.stores.writer import StoreWriter
-from shared.terms import Quad, Term, graph_of
+from shared.terms import Quad, Term, graph_of, iri
+from shared.vocabulary import is_bookkeeping
 
 ASKED_AT_ONCE = 200
 
@@ -57,8 +58,10 @@ class Ownership:
         database.create(graphs, held)
 
     def graphs(self) -> dict[Term, bool]:
-        """Each graph that was written to, and whether we own it."""
-        return {row.graph: self._owns(row.graph, row.was_empty) for row in self._database.rows(graphs.select())}
+        """Each graph that was written to or is given by name, and whether we own it."""
+        named = (iri(name) for name in self._given if not name.endswith("*"))
+        given = {graph: True for graph in named if not is_bookkeeping(graph)}
+        return given | {row.graph: self._owns(row.graph, row.was_empty) for row in self._database.rows(graphs.select())}
 
     def once_held(self, quads: Sequence[Quad]) -> set[Quad]:
         """Those of these quads, of a graph that we do not own, that the log has held at some time."""

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
+from consumer.verify.quads import remove_outdated
 from shared.changes import Position, Row, Run
-from shared.errors import Diverged
 from shared.files import FileIndex, typing_changes
 from shared.journal.journal import Journal, Pruned, in_blocks
 from shared.journal.state import difference, state_at
@@ -21,10 +21,10 @@ if TYPE_CHECKING:
 class Replica(Replayer):
     def __init__(self, consumer: "Consumer", journal: Journal, ownership: "Ownership") -> None:
         super().__init__(journal, consumer.store, consumer.notes, consumer.aside, consumer.journal.id)
-        self.ownership = ownership
+        self.ownership, self._consumer = ownership, consumer
         self.index = FileIndex(journal)
         self.fetcher = consumer.fetcher
-        self._file_wait = consumer.settings.file_wait
+        self.file_wait = consumer.settings.file_wait
         self._swept = False
 
     def step(self) -> bool:
@@ -37,7 +37,7 @@ class Replica(Replayer):
         if self.fetcher:
             last = {(change.subject, change.graph): (name, change.new) for name, change in typing_changes(runs)}
             if names := [name for name, value in last.values() if value == FILE]:
-                self.fetcher.fetch(list(dict.fromkeys(names)), self._file_wait)
+                self.fetcher.fetch(list(dict.fromkeys(names)), self.file_wait)
 
     def applied(self, runs: list[Run]) -> None:
         self._swept, swept = False, self._swept  # a failure here is made up for by a sweep
@@ -51,7 +51,7 @@ class Replica(Replayer):
         super().cross(start, base)
 
     def remove_outdated(self, base: int) -> None:
-        raise Diverged("the store was restored to a point that is no longer kept: empty it, and it is filled anew")
+        remove_outdated(self._consumer, self, base)
 
     def rewound(self) -> None:
         self.ownership.claims.doubt()

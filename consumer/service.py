@@ -15,6 +15,7 @@ from consumer.lblod.source import LblodSource
 from consumer.placed import PlacedFiles
 from consumer.routes import consumer_routes
 from consumer.settings import ConsumerSettings
+from consumer.verify import feature as verify
 from shared import events
 from shared.errors import BadInput, Outage
 from shared.feed.client import FeedClient
@@ -36,6 +37,7 @@ FEATURES: list[Callable[["Consumer"], None]] = [
     timeline.attach,
     lambda node: transfers.attach(node, node.settings.transfer),
     retention.attach,
+    verify.attach,
 ]
 
 ONCE_ATTEMPTS = 7  # about five seconds of an outage

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 from consumer.lblod.settings import LblodSettings
+from consumer.verify.settings import VerifySettings
 from shared.dpn.settings import BagSettings
 from shared.service.settings import NodeSettings
 from shared.settings import group, setting
@@ -23,4 +24,5 @@ class ConsumerSettings(NodeSettings):
     start_from: Literal["auto", "snapshot", "log"] = setting("How a new replica is filled.", "auto")
     bags: BagSettings = group(BagSettings)
     lblod: LblodSettings = group(LblodSettings)
+    verify: VerifySettings = group(VerifySettings)
     transfer: TransferSettings = group(TransferSettings)

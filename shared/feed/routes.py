@@ -79,10 +79,10 @@ def feed_routes(journal: Journal) -> flask.Blueprint:
     @routes.get("/digests")
     @allow("read")
     def digests() -> flask.Response:
-        """Give the digest of the state after a change, and of each of its buckets."""
+        """Give the digest of the state after a change, and with `parts=1` of each of its buckets."""
         parts = offers.parts(_position(journal, number("sequence", 0)).sequence, grant().view)
-        same = (digest := digest_of(parts)) == flask.request.args.get("digest")
-        return _json(Digests(identity.VERSION, journal.head().sequence, digest, None if same else parts))
+        shown = parts if number("parts", 0) else None
+        return _json(Digests(identity.VERSION, journal.head().sequence, digest_of(parts), shown))
 
     @routes.errorhandler(NotReady)
     def not_ready(error: NotReady) -> tuple[dict[str, str], int, dict[str, str]]:

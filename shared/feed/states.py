@@ -39,7 +39,7 @@ class Manifest(msgspec.Struct):
 
 
 class Digests(msgspec.Struct):
-    """A state's digests. `parts` is left out for a reader that has shown the same `digest`."""
+    """A state's digests. `parts` has those of its buckets, if they were asked for."""
 
     identity: int
     head: int
@@ -69,8 +69,8 @@ class StateClient:
             snapshots.flush()
         return Snapshot(manifest.commit, manifest.parts)
 
-    def digests(self, at: Position, view: str, ours: str) -> Digests:
-        if not (found := self._json("/digests", _query(at, view) | {"digest": ours}, Digests)):
+    def digests(self, at: Position, view: str, *, buckets: bool = False) -> Digests:
+        if not (found := self._json("/digests", _query(at, view) | {"parts": int(buckets)}, Digests)):
             raise Outage("the producer gave no digests")
         return found
 

@@ -11,8 +11,14 @@ from zlib import crc32
 import msgspec
 import zstandard
 
+from shared.terms import Term
+
 BUCKETS = 1024  # part of the wire format
 HELD_CHARACTERS = 16 << 20
+
+
+def bucket_of(subject: Term) -> int:
+    return crc32(subject.encode()) % BUCKETS
 
 
 class Buckets:
@@ -30,7 +36,7 @@ class Buckets:
         for item in items:
             if not item.startswith(subject, skip):
                 subject = item[skip : item.index(" ", skip) + 1]
-                append = held[crc32(subject[:-1].encode()) % BUCKETS].append
+                append = held[bucket_of(subject[:-1])].append
             append(item)
         self._size += sum(map(len, items))
         if self._size >= HELD_CHARACTERS:

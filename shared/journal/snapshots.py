@@ -22,6 +22,10 @@ WRITTEN_AT_ONCE = 1 << 20
 _PART = sql.select(tables.parts.c.data).filter_by(log=sql.bindparam("log"), sha256=sql.bindparam("sha256"))
 
 
+class Damaged(Diverged):
+    """A stored part is not as it was written."""
+
+
 class Snapshot(msgspec.Struct, frozen=True):
     """The state after a commit. Empty buckets have no part."""
 
@@ -66,11 +70,14 @@ class Snapshots:
             raise Outage("the snapshot was replaced while it was read; try again")
         return bytes(found[0].data)
 
-    def text(self, part: Part) -> str:
+    def data(self, part: Part) -> bytes:
         try:
-            return zstandard.decompress(self.packed(part)).decode()
+            return zstandard.decompress(self.packed(part))
         except zstandard.ZstdError as error:
-            raise Diverged(f"a snapshot in the journal's database is damaged: {error}") from None
+            raise Damaged(f"a snapshot in the journal's database is damaged: {error}") from None
+
+    def text(self, part: Part) -> str:
+        return self.data(part).decode()
 
     def present(self) -> set[str]:
         return {row.sha256 for row in self._database.rows(sql.select(tables.parts.c.sha256).filter_by(log=self._log))}

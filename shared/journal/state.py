@@ -32,6 +32,13 @@ class State:
         """The stored part that is this bucket, if there is one."""
         return None if self._rows[bucket] else self._parts.get(bucket)
 
+    def checked(self, bucket: int) -> Part | None:
+        """The bucket's part, if it is not empty. A stored one is read too, so that damage shows."""
+        if part := self.unchanged(bucket):
+            self.snapshots.data(part)
+            return part
+        return describe(bucket, data) if (data := self.text(bucket).encode()) else None
+
     def texts(self) -> Iterator[str]:
         """All buckets, joined into batches."""
         held: list[str] = []

@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
@@ -48,6 +48,7 @@ class Replayer:
         self.mark = Mark(writer, journal.id, keeper, MARK)
         # Held while the store or the position changes, so whoever takes it sees the store exactly at `sequence`.
         self.lock = threading.RLock()
+        self.rewinds = 0  # how often the store turned out to have lost changes
         self._notes, self._aside, self._kind = notes, aside, kind
         self._note = f"applied/{journal.id}"
         self._reader = ThreadPoolExecutor(1, "read-ahead")
@@ -142,6 +143,21 @@ class Replayer:
                         refused[identity(quad)] = (code + quad, reason)
         return refused
 
+    def mend(self, rows: list[Row], sequence: int) -> None:
+        """Write rows, as they are, that bring the store back to its position. The caller holds `lock`."""
+        refused = self.write(net(rows))
+        self._supersede(rows)
+        self._aside.add(*(self._item(row, reason, sequence) for row, reason in refused.values()))
+
+    def reasons(self, rows: Collection[Row]) -> dict[Row, str]:
+        """Why each of these rows that is set aside was refused."""
+        found: dict[Row, str] = {}
+        keys, after = {self._key(row[2:]): row for row in rows}, 0
+        while keys and (items := self._aside.items(kind=self._kind, after=after, limit=1000)):
+            found |= {keys[item.key]: item.reason for item in items if item.key in keys}
+            after = items[-1].id
+        return found
+
     def forget(self) -> None:
         """Drop the bookkeeping of a log that is no longer followed."""
         self._aside.remove(self._kind)
@@ -181,6 +197,7 @@ class Replayer:
                 log.warning(
                     "the store was wiped or restored: replaying after change %d", marked.sequence if marked else 0
                 )
+            self.rewinds += 1
             self.rewound()
             noted = marked.sequence if marked else 0
             self._notes.set(self._note, noted)
@@ -214,12 +231,10 @@ class Replayer:
             for value in (change.old, change.new)
             if value
         }
-        self._aside.add(
-            *(
-                Item(self._kind, self._key(same), row, reason, sequences[same], row.encode())
-                for same, (row, reason) in refused.items()
-            )
-        )
+        self._aside.add(*(self._item(row, reason, sequences[same]) for same, (row, reason) in refused.items()))
+
+    def _item(self, row: Row, reason: str, sequence: int) -> Item:
+        return Item(self._kind, self._key(row[2:]), row, reason, sequence, row.encode())
 
     def _retry(self, item: Item) -> None:
         with self.lock:

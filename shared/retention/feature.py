@@ -30,8 +30,11 @@ def attach(node: "Node") -> None:
     policy.check(settings)
     routes = flask.Blueprint("retention", __name__)
 
+    def journals() -> set[Journal]:
+        return {node.journal, node.data_journal() or node.journal}
+
     def apply_rules() -> None:
-        for journal in filter(None, {node.journal, node.data_journal()}):
+        for journal in journals():
             policy.prune(journal, policy.due(journal, settings) or 0)
 
     def status() -> dict[str, Any]:
@@ -59,7 +62,8 @@ def attach(node: "Node") -> None:
         node.every(settings.prune_every, "retention", apply_rules, first=first, leader_only=True)
 
     def keep_a_snapshot() -> None:
-        fresh_snapshot(node.journal, stale_changes=SNAPSHOT_CHANGES)
+        for journal in journals():
+            fresh_snapshot(journal, stale_changes=SNAPSHOT_CHANGES)
 
     node.every(SNAPSHOT_SECONDS, "snapshots", keep_a_snapshot, first=SNAPSHOT_SECONDS, leader_only=True)
 

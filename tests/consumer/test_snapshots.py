@@ -195,7 +195,7 @@ def test_a_limited_token_gets_only_its_graphs_and_no_salt(source):
     assert (
         zstandard.ZstdDecompressor().stream_reader(frames, read_across_frames=True).read() == f"{quad()} .\n".encode()
     )
-    assert call(producer.node, "GET", "/digests?sequence=3", "read").json["parts"] == manifest["parts"]
+    assert call(producer.node, "GET", "/digests?sequence=3&parts=1", "read").json["parts"] == manifest["parts"]
 
 
 @pytest.mark.parametrize(

@@ -144,8 +144,8 @@ def test_states_periods_and_differences_are_those_of_a_replay(producer, pruned, 
     assert reader.diff(start, end, subject=EX + "s1") == [about(old - new, "s1"), about(new - old, "s1")]
     assert reader.sequences(order="oldest", since="2001-01-01T00:00:00Z") == list(range(base + 1, log.head + 1))
     if pruned:
-        assert "no longer kept" in reader.get("resource", 409, iri=EX + "s1", at=5)["error"]
-        assert "no longer kept" in reader.get("diff", 409, **{"from": 5})["error"]
+        assert "no longer kept" in reader.get("resource", 410, iri=EX + "s1", at=5)["error"]
+        assert "no longer kept" in reader.get("diff", 410, **{"from": 5})["error"]
 
 
 def test_history_on_both_sides_of_a_gap_is_found(node):
@@ -165,7 +165,7 @@ def test_history_on_both_sides_of_a_gap_is_found(node):
     assert reader.diff(50, 500) == [log.states[50] - log.states[500], log.states[500] - log.states[50]]
     removals = [each["removed"] for each in reader.get("when", subject=EX + "s1")["periods"] if each["removed"]]
     assert {each["sequence"] for each in removals if each["origin"] == "gap"} == {resumed.last}
-    reader.get("resource", 409, iri=EX + "s1", at=200)
+    reader.get("resource", 410, iri=EX + "s1", at=200)
 
 
 def test_a_difference_in_sparql_takes_a_store_there_and_back(node):

@@ -1,0 +1,1 @@
+"""Proves that a replica equals its log, and mends it where it does not."""

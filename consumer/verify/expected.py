@@ -1,0 +1,79 @@
+"""The state that a replica should have: from our own journal, checked against the producer's digests."""
+
+from concurrent.futures import Executor
+from contextlib import suppress
+
+from consumer.verify.report import Report
+from shared.changes import Position
+from shared.errors import Diverged, Outage
+from shared.feed.states import StateClient
+from shared.journal.buckets import BUCKETS
+from shared.journal.journal import Journal, Pruned
+from shared.journal.parts import Part
+from shared.journal.snapshots import Damaged, Snapshot, digest_of
+from shared.journal.state import State
+
+
+class Expected:
+    """Only digests travel, and the buckets in which our journal turns out to differ. There the producer is right."""
+
+    def __init__(self, journal: Journal, sequence: int, producer: StateClient | None, pool: Executor) -> None:
+        self._journal, self._producer = journal, producer
+        position = journal.position_at(sequence)
+        if not position:
+            raise Diverged(f"the journal ends before change {sequence}, where the replica is")
+        self._at: Position = position
+        # The producer works its state out while we do ours.
+        self._asked = pool.submit(producer.digests, position, journal.view) if producer else None
+        self._state = State(journal, sequence)
+        self._parts: dict[int, Part] = {}
+        self._corrected: set[int] = set()
+
+    def check(self, report: Report, *, repair: bool) -> None:
+        damaged: set[int] = set()
+        with suppress(Damaged):  # found again below, bucket by bucket
+            self._state = self._state.kept()
+        for bucket in range(BUCKETS):
+            try:
+                if part := self._state.checked(bucket):
+                    self._parts[bucket] = part
+            except Damaged:
+                if not self._producer:
+                    raise
+                damaged.add(bucket)
+        if self._producer and self._asked:
+            try:
+                theirs = self._asked.result()
+                report.producer_sequence = theirs.head
+                if damaged or theirs.digest != digest_of(self._parts.values()):
+                    self._correct(self._producer, damaged, report, repair)
+            except Pruned as gap:
+                raise Outage(
+                    f"the replica is at change {self._at.sequence}, and the producer keeps nothing before "
+                    f"{gap.base.sequence}: let the consumer catch up first"
+                ) from None
+        report.quads = sum(part.quads for part in self._parts.values())
+
+    def text(self, bucket: int) -> str:
+        if bucket not in self._corrected:
+            return self._state.text(bucket)
+        return self._state.snapshots.text(self._parts[bucket]) if bucket in self._parts else ""
+
+    def _correct(self, producer: StateClient, damaged: set[int], report: Report, repair: bool) -> None:
+        snapshots, view, ours = self._state.snapshots, self._journal.view, self._parts
+        self._parts = {part.bucket: part for part in producer.digests(self._at, view, buckets=True).parts or ()}
+        self._corrected = damaged | {each for each in range(BUCKETS) if ours.get(each) != self._parts.get(each)}
+        wanted = [part for part in self._parts.values() if part.bucket in self._corrected]
+        for part, data in producer.parts(self._at, view, wanted):
+            snapshots.store(part, data)
+        snapshots.flush()
+        # All later states start from the latest snapshot, so a right one mends the journal.
+        commit = self._journal.commit_at(self._at.sequence)
+        if repaired := bool(repair and commit and commit.last == self._at.sequence):
+            assert commit
+            for part in self._parts.values():
+                snapshots.store(part, self.text(part.bucket).encode())
+            snapshots.add(Snapshot(commit, list(self._parts.values())))
+            self._state = State(self._journal, self._at.sequence)
+        for bucket in sorted(self._corrected):
+            report.add("journal_bucket", str(bucket), repaired=repaired)

@@ -1,0 +1,113 @@
+"""Verify as part of a consumer: on a schedule, by `POST /verify`, and in the status."""
+
+import logging
+import math
+import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import TYPE_CHECKING, Annotated, Any
+
+import flask
+import msgspec
+import zstandard
+
+from consumer.verify.expected import Expected
+from consumer.verify.files import checksums_at, compare_files
+from consumer.verify.quads import Comparison
+from consumer.verify.report import Report
+from consumer.verify.settings import Repair
+from shared.errors import BadInput, DeltasyncError, Outage
+from shared.feed.client import FeedClient
+from shared.journal.buckets import BUCKETS
+from shared.service.web import json_body
+
+if TYPE_CHECKING:
+    from consumer.service import Consumer
+
+log = logging.getLogger(__name__)
+
+LOOK_SECONDS = 60
+SOON_SECONDS = 3600  # until the first run, and after one that could not tell
+
+
+class _Asked(msgspec.Struct, forbid_unknown_fields=True):
+    repair: bool = False
+    limit: Annotated[int, msgspec.Meta(ge=0, le=1_000_000)] = 1000
+
+
+def attach(consumer: "Consumer") -> None:
+    settings, notes = consumer.settings.verify, consumer.notes
+    if not 0 <= (every := settings.verify_every) < math.inf:
+        raise BadInput("--verify-every must be a number of seconds, or 0 for never")
+    routes = flask.Blueprint("verify", __name__)
+
+    @routes.post("/verify")
+    def verify_now() -> dict[str, Any]:
+        """Compare the replica's store and files with the producer's log, and optionally repair them."""
+        asked = json_body(_Asked)
+        report = Report(asked.limit)
+        return verify(consumer, report, "all" if asked.repair else "none") | {"findings": report.findings}
+
+    def when_due() -> None:
+        """The time is noted, so that a service that is restarted often still has its turn."""
+        wait = min(every, SOON_SECONDS)
+        if (due := notes.get("verify_due")) and consumer.follower.replica:
+            if time.time() < due <= time.time() + every:
+                return
+            if verify(consumer, Report(), settings.verify_repair)["result"] != "unknown":
+                wait = every
+        notes.set("verify_due", time.time() + wait)
+
+    consumer.routes.append(routes)
+    consumer.reporters.append(lambda: {"verify": notes.get("verify")})
+    if every:
+        consumer.every(min(every, LOOK_SECONDS), "verify", when_due, first=min(every, LOOK_SECONDS))
+
+
+def verify(consumer: "Consumer", report: Report, repair: Repair) -> dict[str, Any]:
+    """Guarantee 10. Whatever keeps it from knowing makes the result `unknown`, never `equal`."""
+    failure = None
+    # Neither retention nor a new snapshot may take away the state that is being compared.
+    with consumer.database.alone("snapshots"):
+        try:
+            _compare(consumer, report, repair)
+        except (DeltasyncError, OSError) as error:
+            failure = str(error)
+        except zstandard.ZstdError as error:
+            failure = f"the journal is damaged ({error}): restore a backup, or run deltasync start-over"
+        summary = report.summary(failure)
+        consumer.notes.set("verify", summary)
+    said = failure or f"{summary['result']} at change {report.sequence}"
+    log.log(logging.INFO if summary["result"] == "equal" else logging.WARNING, "verify: %s", said)
+    return summary
+
+
+def _compare(consumer: "Consumer", report: Report, repair: Repair) -> None:
+    feed, replica = consumer.follower.feed, consumer.follower.replica
+    if not replica or consumer.notes.get("starting_over"):
+        raise Outage("this consumer has no replica yet: let it follow its producer first")
+    if consumer.folder.service_url():  # a replica that is being filled is worth judging only afterwards
+        received = replica.journal.head().sequence
+        while consumer.replica_keeper.replay_step() and replica.sequence < received:
+            pass
+    with replica.lock:
+        report.sequence = then = replica.sequence
+        rewinds = replica.rewinds
+    comparison = Comparison(consumer, replica, report)
+    with ThreadPoolExecutor(2, "verify") as pool:
+        reading = pool.submit(comparison.read)
+        expected = Expected(replica.journal, then, feed.states if isinstance(feed, FeedClient) else None, pool)
+        expected.check(report, repair=repair != "none")
+        reading.result()
+    for bucket in range(BUCKETS):
+        comparison.look(bucket, expected.text(bucket))
+    with consumer.producer_session() as session:
+        ask = partial(checksums_at, consumer.producer_url, session)
+        compare_files(replica, ask if isinstance(feed, FeedClient) else lambda _: {}, report, repair)
+    with replica.lock:
+        if replica.rewinds != rewinds or consumer.replica_keeper.replayer is not replica:
+            raise Outage("the replica began to be filled anew while it was read: verify again")
+        report.sequence = replica.sequence
+        comparison.settle(expected.text, then, report.sequence, repair)
+    if report.producer_sequence is not None:
+        report.producer_sequence = max(report.producer_sequence, report.sequence)

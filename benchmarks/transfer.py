@@ -94,6 +94,7 @@ class Bench:
                 options = "--from", url, "--files", self.target, "--interval", 86_400
                 consumer = services.service("consumer", *options, variables={"DELTASYNC_TOKEN": producer.token("read")})
                 wait_until(lambda: consumer.status()["log"], "the first poll")
+                time.sleep(0.5)  # the first poll has named the log, and must not bring the files too
                 last = producer.send(inserting(*map(file_quad, self.names)))
                 wait_until(lambda: producer.status()["history_sequence"] == last, "the producer's history")
                 began = time.perf_counter()

@@ -18,6 +18,7 @@ from shared.transfer.link import Link
 from shared.transfer.wire import PACKING
 
 TIMEOUT = (10, 30)
+READ_AHEAD = 128 << 10
 
 
 class Answer:
@@ -25,15 +26,17 @@ class Answer:
         self.status = response.status_code
         self.headers = response.headers
         self._block = block
+        self._ahead = bytearray()
         self._body: Any = response.raw
         if self.headers.get(PACKING) == "zstd":
             self._body = zstandard.ZstdDecompressor().stream_reader(response.raw)
 
     def read(self, size: int) -> bytes:
-        """Fewer than `size` bytes only at the end."""
-        data: bytes = self._body.read(size)
-        while len(data) < size and (more := self._body.read(size - len(data))):
-            data += more
+        """Fewer than `size` bytes only at the end. Reads ahead, since a call to urllib3 costs more than a small file."""
+        while len(self._ahead) < size and (more := self._body.read(min(self._block, READ_AHEAD))):
+            self._ahead += more
+        data = bytes(self._ahead[:size])
+        del self._ahead[:size]
         return data
 
     def blocks(self) -> Iterator[bytes]:

@@ -30,6 +30,16 @@ def sync(path: Path | str) -> None:
         os.close(descriptor)
 
 
+def is_partial(path: Path) -> bool:
+    return path.suffix in SUFFIXES and len(path.stem) == len(key_of())
+
+
+def write_at(descriptor: int, block: bytes, at: int) -> None:
+    written = 0
+    while written < len(block):
+        written += os.pwrite(descriptor, block[written:], at + written)
+
+
 def write_whole(path: Path, blocks: Iterable[bytes]) -> str:
     """Write a file that cannot be resumed, and give the SHA-256 of the blocks."""
     digest = hashlib.sha256()
@@ -115,9 +125,7 @@ class Partial:
         with self._writing:
             if self._data < 0:
                 raise Stopped
-            written = 0
-            while written < len(block):
-                written += os.pwrite(self._data, block[written:], at + written)
+            write_at(self._data, block, at)
             self._ledger.write(_RECORD.pack(at, len(block), crc))
             self._ledger.flush()
             self._blocks[at] = len(block), crc

@@ -4,13 +4,15 @@ import contextlib
 import functools
 import hashlib
 import itertools
+import os
 import queue
+import re
 import shutil
 import struct
 import threading
 import time
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
@@ -25,7 +27,7 @@ from shared.transfer.client import Answer, Client
 from shared.transfer.digests import sha256_of
 from shared.transfer.faults import Changed, NoRanges, Stopped, fault_of
 from shared.transfer.link import Link
-from shared.transfer.partial import SUFFIXES, sync, write_whole
+from shared.transfer.partial import is_partial, sync, write_at, write_whole
 from shared.transfer.ranges import download
 from shared.transfer.run import Run, Workers
 from shared.transfer.settings import MOST_STREAMS, Compression, TransferSettings
@@ -43,6 +45,7 @@ PARTIALS_KEPT_SECONDS = 7 * 24 * 3600
 
 # Whole files with another mark were left by a process that is gone.
 _PROCESS = uuid.uuid4().hex[:12]
+_WHOLE = re.compile(r"[0-9a-f]{12}-\d+\.whole")
 _numbers = itertools.count()
 
 
@@ -83,6 +86,7 @@ class _Content:
 class Puller:
     """`held` gives a local file believed to have some content; `memory` is the file that keeps each host's tuning.
 
+    `known` says which of many digests are worth asking `held` for, where that saves a query for each.
     Threads may pull at the same time, and then share the link and any content that they both want.
     """
 
@@ -94,12 +98,13 @@ class Puller:
         settings: TransferSettings,
         held: Callable[[str], Path | None],
         memory: Path | None = None,
+        known: Callable[[Sequence[str]], Container[str]] = frozenset,
     ) -> None:
         self.run = Run(settings, memory=memory)
         self._url = base_url.rstrip("/") + "/share"
         self._staging = staging
         self._settings = settings
-        self._held = held
+        self._held, self._known = held, known
         self._link = Link(self.run, urlsplit(base_url).netloc.rpartition("@")[2], streams=FIRST_STREAMS)
         self._client = Client(session, self._link)
         self._small = Workers(settings.concurrency or MOST_STREAMS)
@@ -140,8 +145,8 @@ class Puller:
         swept, self._swept = self._swept, True
         for path in () if swept else self._staging.glob("*"):
             with contextlib.suppress(OSError):
-                left = path.suffix == ".whole" and not path.name.startswith(_PROCESS)
-                if left or (path.suffix in SUFFIXES and path.stat().st_mtime < time.time() - PARTIALS_KEPT_SECONDS):
+                left = _WHOLE.fullmatch(path.name) and not path.name.startswith(_PROCESS)
+                if left or (is_partial(path) and path.stat().st_mtime < time.time() - PARTIALS_KEPT_SECONDS):
                     path.unlink()
 
     def _describe(self, wants: list[_Want]) -> None:
@@ -152,8 +157,9 @@ class Puller:
             if pull.outage:
                 raise Outage(str(pull.outage))
             entries = self._briefly(lambda: self._manifest([want.name for want in wants]))
-            if any(entry.sha256 for entry in entries):
+            if digests := [entry.sha256 for entry in entries if entry.sha256]:
                 self._staging.mkdir(parents=True, exist_ok=True)
+            known = self._known(digests)
         except Exception as error:
             pull.outage = error if isinstance(error, Outage) else None
             for want in wants:
@@ -168,7 +174,7 @@ class Puller:
             elif content := self._claim(want, entry.sha256, entry.size):
                 if content.size > SMALL:
                     self._large.submit(self._fetch_large, content)
-                elif not self._reuse(content):
+                elif content.sha256 not in known or not self._reuse(content):
                     small.append(content)
         if unread:
             self._small.submit(self._describe, unread)
@@ -311,8 +317,13 @@ class Puller:
             raise
 
     def _write(self, data: bytes) -> Path:
-        with self._draft() as path, open(path, "wb") as file:
-            file.write(data)
+        # Each system call hands the interpreter to another thread, and `open` makes four.
+        with self._draft() as path:
+            descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
+            try:
+                write_at(descriptor, data, 0)
+            finally:
+                os.close(descriptor)
         return path
 
     def _duplicate(self, source: Path, sha256: str) -> Path:

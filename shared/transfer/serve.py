@@ -49,7 +49,7 @@ def file_routes(locate: Callable[[Sequence[str]], Mapping[str, Path]]) -> flask.
         """The file `name`, or one range of it."""
         name = flask.request.args.get("name", "")
         try:
-            opened = _open(locate([name]).get(name))
+            opened = open(_status(locate([name]).get(name))[0], "rb", buffering=0)  # noqa: SIM115
         except OSError:
             flask.abort(404, ABSENT)
         try:
@@ -71,21 +71,28 @@ def _names() -> list[str]:
         flask.abort(400, f'expected {{"names": [...]}}: {error}')
 
 
-def _open(path: Path | None) -> BinaryIO:
+def _status(path: Path | None) -> tuple[Path, os.stat_result]:
     # Opening a named pipe would hang the thread.
-    if path is None or not stat.S_ISREG(os.stat(path).st_mode):
+    if path is None or not stat.S_ISREG((status := os.stat(path)).st_mode):
         raise FileNotFoundError
-    return open(path, "rb", buffering=0)
+    return path, status
 
 
-def _describe(name: str, path: Path | None, digests: Digests, deadline: float) -> Entry:
+def _small(path: Path, status: os.stat_result) -> bytes:
+    descriptor = os.open(path, os.O_RDONLY)
     try:
-        with _open(path) as file:
-            status = os.fstat(file.fileno())
-            if path and status.st_size > SMALL:
-                return Entry(name, status.st_size, digests.get(path, status, max(0, deadline - time.monotonic())))
-            content = file.read(status.st_size)
-            return Entry(name, len(content), hashlib.sha256(content).hexdigest())
+        return os.read(descriptor, min(status.st_size, SMALL))
+    finally:
+        os.close(descriptor)
+
+
+def _describe(name: str, located: Path | None, digests: Digests, deadline: float) -> Entry:
+    try:
+        path, status = _status(located)
+        if status.st_size > SMALL:
+            return Entry(name, status.st_size, digests.get(path, status, max(0, deadline - time.monotonic())))
+        content = _small(path, status)
+        return Entry(name, len(content), hashlib.sha256(content).hexdigest())
     except (FileNotFoundError, NotADirectoryError):
         return Entry(name, error=ABSENT)
     except OSError as error:
@@ -96,12 +103,11 @@ def _frames(paths: Iterable[Path | None]) -> Iterator[bytes]:
     block = bytearray()
     for path in paths:
         try:
-            with _open(path) as file:
-                content = file.read(min(os.fstat(file.fileno()).st_size, SMALL))
+            content = _small(*_status(path))
             block += struct.pack(">i", len(content)) + content
         except OSError:
             block += struct.pack(">i", -1)
-        if len(block) >= BLOCK // 4:
+        if len(block) >= BLOCK // 8:
             yield bytes(block)
             block.clear()
     yield bytes(block)

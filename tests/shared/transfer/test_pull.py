@@ -142,7 +142,7 @@ def test_a_closed_puller_ends_its_pulls_and_the_next_resumes(producer):
     producer.before = lambda _: None
     release.set()
     wait_for(lambda: not first._under_way)
-    plant(producer.staging, {"gone-1.whole": b"left by a killed process"})
+    plant(producer.staging, {"0123456789ab-1.whole": b"left by a killed process"})
     second = producer.puller()
     assert taken(second.pull(["large"])) == {"large": LARGE}
     assert second.run.moved_bytes <= len(LARGE) - (3 << 20)

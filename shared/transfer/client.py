@@ -32,7 +32,7 @@ class Answer:
             self._body = zstandard.ZstdDecompressor().stream_reader(response.raw)
 
     def read(self, size: int) -> bytes:
-        """Fewer than `size` bytes only at the end. Reads ahead, since a call to urllib3 costs more than a small file."""
+        """Fewer than `size` bytes only at the end. Reads ahead, as a call to urllib3 costs more than a small file."""
         while len(self._ahead) < size and (more := self._body.read(min(self._block, READ_AHEAD))):
             self._ahead += more
         data = bytes(self._ahead[:size])

@@ -151,7 +151,7 @@ class _Attempt:
         if dpn and report.valid and report.name.lower() != bag:
             report.fault("", f"this is the bag {report.name}, not {bag}")
         if report.valid:
-            self._step("validated", "validation", note=f"{report.files:,} files, {report.size:,} bytes")
+            self._step("validated", "validation", note=report.extent)
             self._note(sha256=sha256)
         else:
             self._step("validated", "validation", outcome="failure", note=report.summary(10_000))

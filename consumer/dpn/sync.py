@@ -32,6 +32,7 @@ def add_receiving(archive: Archive) -> None:
     syncing = node.every(archive.settings.sync_interval, "bag sync", sync.start_all)
     node.run_jobs(REPLICATION, Replicator(archive, syncing.wake).run, AT_ONCE)
     node.reporters.append(lambda: {"bag_jobs": node.jobs.counts(REPLICATION)})
+    archive.peers.listeners.append(syncing.wake)
     node.aside.retriers[ASIDE] = sync.retry
 
 
@@ -84,7 +85,7 @@ class Sync:
                     with feed.page(Position(*saved) if saved else None) as (header, runs):
                         sent = list(publishing.published(runs))
                 except Refused as error:
-                    hint = "check its address, --dpn and DELTASYNC_PEER_TOKEN with `deltasync bag peer add`"
+                    hint = "check its address, --software and DELTASYNC_PEER_TOKEN with `deltasync bag peer add`"
                     raise Refused(f"{str(error).partition(': set')[0]}; {hint}") from None
                 records = self._parsed(name, sent)
                 if other := next((record.owner for record in records if record.owner != name), None):

@@ -6,7 +6,10 @@ from shared import events
 from shared.dpn.feature import open_archive
 from shared.dpn.settings import ArchiveSettings
 from shared.errors import BadInput
+from shared.retention import feature as retention
 from shared.service.node import Node
+from shared.timeline import routes as timeline
+from shared.transfer import routes as transfers
 
 
 class ArchiveNode(Node):
@@ -17,7 +20,9 @@ class ArchiveNode(Node):
         if not settings.bags.node:
             raise BadInput("give --node, the name that other nodes know this one by")
         super().__init__(settings)
-        events.attach(self)
+        for feature in (events.attach, timeline.attach, retention.attach):
+            feature(self)
+        transfers.attach(self, settings.transfer)
         self.archive = open_archive(self, settings.bags, settings.transfer)
         self.routes += sending_routes(self.archive)
         add_receiving(self.archive)

@@ -11,6 +11,7 @@ import typer
 
 from deltasync.archive.commands import add_commands
 from deltasync.options import Json
+from shared.bag.findings import counted
 from shared.errors import BadInput
 
 
@@ -69,14 +70,10 @@ def validate(
         for kind, found in (("warning", report.warnings), ("fault", report.faults)):
             sys.stdout.writelines(f"{kind}: {each}\n" for each in found)
         if report.valid:
-            print(f"valid: BagIt {report.version}, {_count(report.files, 'file')}, {_count(report.size, 'byte')}")
+            print(f"valid: BagIt {report.version}, {report.extent}")
         else:
-            print(f"invalid: {_count(len(report.faults), 'fault')}")
+            print(f"invalid: {counted(len(report.faults), 'fault')}")
     raise typer.Exit(0 if report.valid else 1)
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 @contextlib.contextmanager

@@ -72,7 +72,7 @@ class Registration:
     def _record(self, holding: Holding, bag: Bag, report: Report, started: float) -> None:
         archive = self._archive
         results = [Result(bag.iri, sha256=holding.fixity), archive.copy_of(holding)]
-        note = f"{bag.local_id}: {report.files:,} files, {report.size:,} bytes"
+        note = f"{bag.local_id}: {report.extent}"
         with archive.node.database.write():
             archive.registry.create(bag)
             archive.registry.save(Digest(bag=bag.uuid, node=archive.name, algorithm="sha256", value=holding.fixity))

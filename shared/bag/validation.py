@@ -9,7 +9,7 @@ from typing import NamedTuple
 from shared.bag import profile, tags
 from shared.bag.container import ALGORITHMS, Damaged, Progress
 from shared.bag.contents import Contents, open_bag, tidy
-from shared.bag.findings import Findings
+from shared.bag.findings import Findings, counted
 from shared.bag.tags import Declaration, Tags
 from shared.bag.tar import USUAL_ALGORITHMS
 from shared.errors import BadInput
@@ -29,6 +29,10 @@ class Report(Findings):
     fixity: str | None = None
     info: Tags = field(default_factory=Tags)
     dpn_info: Tags = field(default_factory=Tags)
+
+    @property
+    def extent(self) -> str:
+        return f"{counted(self.files, 'file')}, {counted(self.size, 'byte')}"
 
 
 @dataclass

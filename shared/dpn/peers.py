@@ -2,6 +2,7 @@
 
 import re
 import secrets
+from collections.abc import Callable
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
@@ -60,6 +61,7 @@ class Peer(Struct, forbid_unknown_fields=True):
 class Peers:
     def __init__(self, database: Database, notes: Notes, node: str) -> None:
         self._database, self._notes, self._node = database, notes, node
+        self.listeners: list[Callable[[], None]] = []
 
     @property
     def _peers(self) -> dict[str, Peer]:
@@ -106,6 +108,8 @@ class Peers:
 
     def _keep(self, peers: dict[str, Peer]) -> None:
         self._notes.set(NOTE, msgspec.to_builtins(peers))
+        for listener in self.listeners:
+            self._database.after_commit(listener)
 
 
 def check_name(name: str) -> str:

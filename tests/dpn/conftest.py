@@ -1,5 +1,6 @@
 import pytest
 
+from tests.shared.transfer.conftest import own_home  # noqa: F401
 from tests.support.archives import Archives
 
 

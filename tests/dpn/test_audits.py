@@ -6,6 +6,7 @@ from shared.errors import DeltasyncError
 from tests.support import file_servers
 from tests.support.archives import PAYLOAD
 from tests.support.bags import damage
+from tests.support.programs import need
 
 
 def restore(node):
@@ -74,6 +75,7 @@ def test_without_a_good_copy_the_damaged_one_is_kept(archives, alpha, beta, bag)
 
 
 def test_the_from_node_is_restored_from_a_peers_remote_storage(archives, alpha, tmp_path):
+    need("rclone")
     (home := tmp_path / "ssh").mkdir()
     with file_servers.sshd(home) as port:
         keys = {"ssh_key": home / "key", "known_hosts": home / "known_hosts"}

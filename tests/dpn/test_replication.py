@@ -16,6 +16,7 @@ from shared.journal import gaps
 from tests.support import file_servers
 from tests.support.archives import PAYLOAD
 from tests.support.bags import damage, write_files
+from tests.support.programs import need
 
 STEPS = ["copied", "hashed", "fixity sent", "validated", "stored", "staging cleared", "reported stored"]
 
@@ -188,6 +189,7 @@ def test_a_link_to_our_own_disk_waits_for_the_operator(archives, alpha, beta):
 
 
 def test_rsync_over_a_real_sshd_and_storage_behind_it(archives, alpha, tmp_path):
+    need("rsync")
     (home := tmp_path / "ssh").mkdir()
     with file_servers.sshd(home) as port:
         host = f"rsync+ssh://{file_servers.USER}@127.0.0.1:{port}"

@@ -1,0 +1,82 @@
+import random
+
+import pytest
+import rdflib
+
+from shared.changes import Position
+from shared.errors import Diverged, Outage
+from shared.feed import pages
+from shared.feed.view import View
+from tests.support.data import EX, deleting, inserting, quad, record
+from tests.support.stores import random_sets
+
+
+def page(journal, after=0, view=View()):  # noqa: B008
+    header = pages.plan(journal, journal.position_at(after), view)
+    return b"".join(pages.write(journal, header, view)).decode()
+
+
+def read(text, size=977):
+    header, runs = pages.read(text[start : start + size] for start in range(0, len(text), size))
+    return header, list(runs)
+
+
+@pytest.mark.guarantee(3)
+@pytest.mark.parametrize("view", [View(), View(frozenset({EX + "g"})), View(frozenset({EX + "none"}))])
+def test_pages_from_any_position_give_what_the_view_sees(journal, monkeypatch, view):
+    monkeypatch.setattr(pages, "PAGE_CHANGES", 50)
+    chance = random.Random(1)
+    bulk = inserting(*(quad(f"s{number}", graph=chance.choice("gh")) for number in range(4000)))
+    for change_set in [*random_sets(chance, 60), bulk, *random_sets(chance, 20)]:
+        record(journal, change_set)
+    head = journal.head()
+    for start in (0, 77, 1000):
+        found, at = [], start
+        while at < head.sequence:
+            header, runs = read(page(journal, at, view))
+            assert header.start == journal.position_at(at) and journal.holds(header.end)
+            assert view.whole or not any(run.commit.salt for run in runs)
+            found += [(run.commit.hash, change) for run in runs for change in run.changes()]
+            at = header.end.sequence
+        everything = [(run.commit.hash, change) for run in journal.runs(start, at) for change in run.changes()]
+        assert found == [each for each in everything if view.sees(each[1].graph)]
+
+
+def test_a_page_is_rdf_patch_to_another_reader(journal):
+    record(journal, inserting(quad(value='"a\\nb"@en'), quad("b", value=1)))
+    record(journal, deleting(quad("b", value=1)), inserting(quad("b", value=2)))
+    dataset = rdflib.Dataset()
+    dataset.parse(data=page(journal), format="patch")
+    assert {str(value) for _, _, value, _ in dataset.quads()} == {"a\nb", "2"}
+
+
+@pytest.mark.guarantee(5)
+def test_no_cut_or_changed_page_passes(journal):
+    record(journal, inserting(quad(), quad("b", value=1)))
+    record(journal, deleting(quad()))
+    text = page(journal)
+    assert read(text)[0].end == journal.head()
+    for at in range(len(text)):
+        for damaged in (text[:at], text[:at] + ("1" if text[at] != "1" else "2") + text[at + 1 :]):
+            with pytest.raises((Outage, Diverged)):
+                read(damaged)
+
+
+@pytest.mark.guarantee(5)
+def test_rows_that_do_not_match_the_chain_are_a_damaged_journal(journal, monkeypatch):
+    record(journal, inserting(quad()))
+    short = pages._short
+    monkeypatch.setattr(pages, "_short", lambda run: short(run).replace('"x"', '"y"'))
+    with pytest.raises(Diverged, match="chain"):
+        read(page(journal))
+
+
+def test_a_row_that_would_break_out_of_an_update_is_refused(journal):
+    record(journal, inserting(quad(value="<urn:a> } } ; DROP ALL ; #>")))
+    with pytest.raises(Outage, match="no plain RDF Patch"):
+        read(page(journal))
+
+
+def test_an_empty_log_has_an_empty_page(journal):
+    header, runs = read(page(journal))
+    assert (header.start, header.end, header.full, runs) == (Position(journal.id), Position(journal.id), False, [])

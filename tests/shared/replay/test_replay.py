@@ -1,0 +1,121 @@
+import random
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from shared.aside import SetAside
+from shared.changesets import ChangeSet
+from shared.database import Database
+from shared.journal.journal import Journal
+from shared.notes import Notes
+from shared.replay import replayer
+from shared.replay.netting import net
+from shared.stores.connect import connect
+from shared.stores.endpoint import Endpoint
+from shared.stores.writer import StoreWriter
+from tests.support.authorization import authorization
+from tests.support.data import EX, WKT, contents, deleting, inserting, quad, record, typed
+from tests.support.stores import one_by_one, random_sets, store  # noqa: F401
+
+# ruff: noqa: F811
+
+ONES = [typed(1, "integer"), typed("01", "integer"), typed("1.0", "decimal"), typed("true", "boolean")]
+
+
+def replaying(journal, store):
+    aside = SetAside(journal.database)
+    return replayer.Replayer(journal, StoreWriter(lambda: store), Notes(journal.database), aside, "keeper"), aside
+
+
+def catch_up(replay):
+    while replay.step():
+        pass
+
+
+@pytest.mark.guarantee(4)
+@settings(max_examples=400)
+@given(
+    st.lists(st.tuples(st.sampled_from("AD"), st.sampled_from([*ONES, typed(2, "integer"), f"<{EX}o>"])), max_size=14),
+    st.lists(st.integers(0, 2), min_size=4, max_size=4),
+    st.sampled_from(ONES),
+    st.randoms(use_true_random=True),
+)
+def test_netting_holds_whichever_spellings_a_store_takes_for_one(operations, classes, present, chance):
+    same = {quad(value=value): number for value, number in zip(ONES, classes, strict=True)}
+
+    def apply(rows):
+        held = {same[quad(value=present)]: quad(value=present)}
+        for row in rows:
+            if row[0] == "A":
+                held.setdefault(same.get(row[2:], row[2:]), row[2:])
+            else:
+                held.pop(same.get(row[2:], row[2:]), None)
+        return held
+
+    rows = [f"{code} {quad(value=value)}" for code, value in operations]
+    netted = [
+        f"{code} {each}"
+        for phase in net(rows)
+        for code, quads in (("D", phase.deletes), ("A", phase.inserts))
+        for each in chance.sample(quads, len(quads))
+    ]
+    assert apply(netted) == apply(rows)
+
+
+def test_a_flag_that_flips_under_two_spellings_nets_to_one_phase():
+    spellings = [("A", "true"), ("D", "1"), ("A", "false"), ("D", "0")] * 5000 + [("A", "true")]
+    phases = net([f"{code} {quad(value=typed(text, 'boolean'))}" for code, text in spellings])
+    assert len(phases) <= 3
+    assert sum(len(phase.deletes) + len(phase.inserts) for phase in phases) <= 5
+
+
+@pytest.mark.guarantee(4)
+def test_the_replica_equals_one_by_one_replay(store, tmp_path, monkeypatch):
+    for seed in range(8):
+        chance, prefix = random.Random(seed), f"{EX}{seed}/"
+        change_sets = random_sets(chance, 25, graphs=(f"{seed}/g", f"{seed}/h"))
+        monkeypatch.setattr(replayer, "WINDOW_CHARACTERS", chance.choice([1500, 10**6]))
+        journal = Journal.own(Database(tmp_path / f"{seed}.sqlite"))
+        replay, _ = replaying(journal, store)
+        for change_set in change_sets:
+            record(journal, change_set)
+            if chance.random() < 0.05:
+                catch_up(replay)
+        catch_up(replay)
+        expected = one_by_one(store, change_sets, prefix)
+        assert contents(store, prefix) == expected, f"seed {seed}"
+        replay.mark.remove()  # as after a crash before any position was saved
+        catch_up(replay)
+        assert contents(store, prefix) == expected, f"seed {seed}, replayed twice"
+
+
+@pytest.mark.guarantee(6)
+def test_field_report_14_a_bad_value_is_set_aside_until_a_later_change_supersedes_it(journal, virtuoso):
+    bad = quad("b", value=typed("POINT(oops", WKT))
+    replay, aside = replaying(journal, connect(Endpoint(virtuoso.url)))
+    record(journal, inserting(quad("a"), bad, quad("c")))
+    catch_up(replay)
+    (item,) = aside.items()
+    assert (replay.sequence, item.sequence, item.what) == (3, 2, f"A {bad}")
+    assert "500" in item.reason
+    assert contents(replay.writer.store) == {quad("a"), quad("c")}
+    assert aside.retry() == (0, 1)
+    record(journal, deleting(bad))
+    catch_up(replay)
+    assert aside.items() == []
+
+
+@pytest.mark.guarantee(6)
+def test_a_refused_insert_and_a_refused_delete_can_be_retried(journal):
+    with authorization() as layer:
+        replay, aside = replaying(journal, connect(Endpoint(layer.url)))
+        record(journal, inserting(quad("locked", value=1)))
+        catch_up(replay)
+        layer.fault = lambda text: ("no", 403) if "locked" in text and "DATA" in text else None
+        record(journal, ChangeSet([quad("locked", value=1)], [quad("locked", value=2), quad()]))
+        catch_up(replay)
+        assert sorted((item.sequence, item.what[0]) for item in aside.items()) == [(2, "A"), (2, "D")]
+        layer.fault = lambda text: None
+        assert aside.retry() == (2, 0)
+        assert (contents(replay.writer.store), aside.count()) == ({quad("locked", value=2), quad()}, 0)

@@ -1,0 +1,121 @@
+"""What every store must do."""
+
+import random
+
+import pytest
+
+from shared.errors import Outage, Refused
+from shared.stores.connect import connect
+from shared.stores.endpoint import Endpoint
+from shared.stores.protocol import as_update
+from shared.stores.virtuoso import loads_alike
+from shared.stores.writer import StoreWriter, send_all
+from shared.terms import literal
+from tests.support.data import EX, contents, quad, typed
+from tests.support.stores import store  # noqa: F401
+
+# ruff: noqa: F811
+
+
+def test_what_is_inserted_is_there_until_it_is_deleted(store):
+    texts = ["", "é😀", 'a "b" \\ \\n', "two\nlines\r\n", '" . } ; DROP ALL ; # """', "'''", "x" * 200_000]
+    quads = {quad(f"s{number}", value=literal(text), graph=f"g{number % 3}") for number, text in enumerate(texts)}
+    quads |= {quad(value=7), quad(value='"x"@nl'), quad(value="é"), quad(value=typed("x", EX + "type"))}
+    send_all(store.inserts(list(quads) * 2))
+    assert contents(store) == quads
+    send_all(store.deletes([*quads, quad("never")]))
+    assert contents(store) == set()
+
+
+def test_thousands_of_quads_in_many_graphs(store):
+    quads = [quad(f"s{number}", value=f'"{number}"@en', graph=f"g{number % 40}") for number in range(2500)]
+    writer = StoreWriter(lambda: store)
+    assert writer.insert(quads) == writer.delete(quads[100:]) == {}
+    assert contents(store) == set(quads[:100])
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_field_report_7_a_string_goes_in_either_spelling(store, order):
+    inserted, deleted = [quad(value='"Liège"'), quad(value=typed("Liège", "string"))][::order]
+    send_all(store.inserts([inserted]))
+    assert len(contents(store)) == 1
+    send_all(store.deletes([deleted]))
+    assert contents(store) == set()
+
+
+@pytest.mark.parametrize("graphs", ["ggg", "ghi"])
+def test_field_report_8_tagged_strings_go_together(store, graphs):
+    quads = [
+        quad(value=f'"{text}"@nl', graph=graph) for text, graph in zip(["een", "twee", "drie"], graphs, strict=True)
+    ]
+    send_all(store.inserts(quads))
+    assert len(contents(store)) == 3
+    send_all(store.deletes(quads))
+    assert contents(store) == set()
+
+
+def test_statements_and_clearing(store):
+    send_all(store.inserts([quad(graph="h")]))
+    send_all(store.statements(f"<{EX}g>", [f'<{EX}a> <{EX}p> "1"^^xsd:integer;<{EX}q> "a\\nb" .\n']))
+    assert contents(store) == {quad(graph="h"), quad(value=1), quad(predicate="q", value='"a\\nb"')}
+    store.clear(f"<{EX}g>")
+    assert contents(store) == {quad(graph="h")}
+
+
+def test_a_wrong_query_is_refused(store):
+    with pytest.raises(Refused):
+        store.select("SELECT nonsense")
+
+
+def test_virtuoso_is_recognised_with_what_its_version_allows(each_virtuoso):
+    found = connect(Endpoint(each_virtuoso.url))
+    assert (found.name, found.many_graphs) == ("Virtuoso", "conda" in str(each_virtuoso.binary))
+    assert contents(found, "http://mu.semte.ch/") == set()
+
+
+def test_field_report_13_a_cut_answer_is_an_error(each_virtuoso):
+    found = connect(Endpoint(each_virtuoso.url))
+    send_all(found.inserts([quad(value=number) for number in range(10_500)]))
+    with pytest.raises(Refused, match="cut its answer short"):
+        contents(found)
+
+
+@pytest.mark.guarantee(4)
+def test_the_loader_and_sparql_agree_on_every_value_that_is_loaded(each_virtuoso):
+    chance = random.Random(1)
+
+    def digits(most):
+        return str(chance.randrange(10 ** chance.randint(1, most)))
+
+    def values():
+        sign, zone = chance.choice(["", "-"]), chance.choice(["", "Z", "+02:00", "-00:00", "-13:30"])
+        day = f"{chance.randint(1000, 2999)}-{chance.randint(1, 12):02}-{chance.randint(1, 31):02}"
+        time = f"{chance.randrange(24):02}:{chance.randrange(60):02}:{chance.randrange(60):02}"
+        yield from (typed(sign + digits(18), name) for name in ("integer", "int", "long", "nonNegativeInteger"))
+        yield from (typed(f"{sign}{digits(10)}.{digits(18)}", name) for name in ("decimal", "double", "float"))
+        yield typed(day + zone, "date")
+        yield typed(f"{day}T{time}{chance.choice(['', f'.{chance.randrange(1000):03}'])}{zone}", "dateTime")
+        yield typed(chance.choice(["true", "false", "0", "1"]), "boolean")
+
+    found = connect(Endpoint(each_virtuoso.url))
+    chosen = [value for _ in range(250) for value in values() if loads_alike(quad(value=value))]
+    loaded = [quad(f"s{number}", value=value) for number, value in enumerate(chosen)]
+    send_all(found.inserts(loaded))
+    as_loaded = contents(found)
+    send_all(found.deletes(loaded))
+    assert (len(as_loaded), contents(found)) == (len(loaded), set())
+    for start in range(0, len(loaded), 300):
+        found.endpoint.update(as_update("INSERT", loaded[start : start + 300]))
+    assert contents(found) == as_loaded
+    assert len(loaded) > 1200
+
+
+def test_digest_sign_in_keeps_the_fast_path(each_virtuoso):
+    url = each_virtuoso.url + "-auth"
+    for endpoint in (Endpoint(url, "dba", "dba"), Endpoint(url.replace("//", "//dba:dba@"))):
+        writer = StoreWriter(lambda endpoint=endpoint: connect(endpoint))
+        assert writer.insert(quads := [quad(value=number) for number in range(50)]) == {}
+        assert (writer.name, contents(writer.store)) == ("Virtuoso", set(quads))
+    with pytest.raises(Outage, match="check --store-user") as failure:
+        connect(Endpoint(url.replace("//", "//dba:hunter2@")))
+    assert "hunter2" not in str(failure.value)

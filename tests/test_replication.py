@@ -1,11 +1,14 @@
 """The main job, between real processes."""
 
+import json
+
 import pytest
 
 from shared.changesets import ChangeSet
 from shared.stores.connect import connect
 from shared.stores.endpoint import Endpoint
-from tests.support.data import contents, file_quad, inserting, quad
+from tests.support.data import EX, body, contents, file_quad, inserting, quad
+from tests.support.programs import deltasync, free_port, wait_for
 
 
 @pytest.mark.guarantee(4)
@@ -26,3 +29,58 @@ def test_changes_and_a_file_reach_a_virtuoso_replica(services, each_virtuoso, tm
     assert set(consumer.run("export").stdout.splitlines()) == {f"{each} ." for each in producer.contents()}
     assert consumer.stop() == producer.stop() == 0
     assert "sequence:            4" in consumer.run("status").stdout
+
+
+@pytest.mark.guarantee(9)
+def test_field_report_2_a_large_body_is_one_commit_and_one_past_the_limit_is_refused_visibly(services):
+    producer = services.producer("--max-body", 30, "--store", f"http://127.0.0.1:{free_port()}/sparql")
+    quads = [quad(f"s{number}", value=f'"{"x" * 100}"') for number in range(60_000)]
+    large = body(ChangeSet(quads[:100], quads))
+    assert len(large) > 20_000_000
+    assert producer.http("POST", "/delta", data=large).json() == {"sequence": 60_000}
+    assert producer.http("POST", "/delta", data=large * 2).status_code == 413
+    status = producer.status()
+    assert (status["sequence"], status["refused_by_status"]) == (60_000, {"413": 1})
+    assert "cannot reach" in status["problems"]["history"]
+    assert producer.run("export").stdout.count("\n") == 60_000
+
+
+def test_interval_ingest_and_once(services):
+    producer = services.producer()
+    consumer = services.consumer(producer, "--interval", 3600)
+    wait_for(lambda: consumer.status()["log"])
+    producer.send(inserting(quad()))
+    assert consumer.http("POST", "/ingest", "read").status_code == 200
+    consumer.wait_for(sequence=1)
+    busy = consumer.once()
+    assert (busy.returncode, "another deltasync process" in busy.stderr) == (2, True)
+    assert consumer.stop() == 0
+
+    producer.send(inserting(quad("b")))
+    assert consumer.once().returncode == 0
+    status = json.loads(consumer.run("status", "--json").stdout)
+    assert (status["sequence"], status["history_sequence"], status["running"]) == (2, 2, False)
+
+    consumer.variables["DELTASYNC_TOKEN"] = "hunter2"
+    refused = consumer.once()
+    assert (refused.returncode, "set DELTASYNC_TOKEN" in refused.stderr) == (2, True)
+    logs = producer.log.read_text() + consumer.log.read_text() + refused.stderr
+    assert not any(secret in logs for secret in ("hunter2", producer.token("read"), producer.token("webhook")))
+
+
+def test_push_records_whole_files_or_nothing_whether_or_not_the_producer_runs(services, tmp_path):
+    (good := tmp_path / "good.ttl").write_text(f"<{EX}a> <{EX}p> 1, 2 .")
+    (bad := tmp_path / "bad.nt").write_text(f'<{EX}b> <{EX}p> "x" .\n' * 50_000 + "oops\n" * 500_000)
+    producer = services.producer(start=False)
+    assert "2 changes, up to sequence 2" in producer.run("push", good, "--graph", EX + "g").stdout
+    failed = producer.start().run("push", good, bad, "--graph", EX + "h")
+    assert (failed.returncode, "bad.nt, line 50001: " in failed.stderr) == (2, True)
+    producer.wait_for(sequence=4, history_sequence=4)
+    assert producer.contents() == {quad(value=value, graph=graph) for value in (1, 2) for graph in "gh"}
+    assert producer.run("export", "--at", 1).stdout == f"{quad(value=1)} .\n"
+
+
+def test_the_demo_ends_equal_on_a_user_s_file(tmp_path):
+    (tmp_path / "own.ttl").write_text('<a> <b> [ <c> "x"@nl-BE, 01 ] .')
+    done = deltasync("demo", tmp_path / "own.ttl")
+    assert (done.returncode, done.stdout.splitlines()[-1]) == (0, "Both sides are equal."), done.stderr

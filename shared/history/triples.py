@@ -11,7 +11,7 @@ from shared.vocabulary import DE, HISTORY_GRAPH, NIL
 # Besides IRIs and plain strings, the values that every store gives back as they were written.
 _STABLE = re.compile(
     r'".*"@[a-z]{2,3}(?:-[a-z]{2})?'
-    rf'|"(?:0|-?[1-9][0-9]{{0,14}})"\^\^<{XSD}integer>'
+    rf'|"(?:0|-?[1-9][0-9]{{0,8}})"\^\^<{XSD}integer>'
     rf'|"[12][0-9]{{3}}-[01][0-9]-[0-3][0-9]"\^\^<{XSD}date>'
     rf'|"[12][0-9]{{3}}-[01][0-9]-[0-3][0-9]T(?:[01][0-9]|2[0-3]):[0-5][0-9]:[0-5][0-9](?:\.[0-9]{{2}}[1-9])?Z"'
     rf"\^\^<{XSD}dateTime>"

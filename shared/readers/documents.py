@@ -5,6 +5,7 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import closing
 from typing import IO, Any
+from xml.parsers import expat
 
 import pyoxigraph
 from pyoxigraph import BlankNode, DefaultGraph, RdfFormat
@@ -29,10 +30,29 @@ class _ByLine:
         return data
 
 
+class _XmlByLine(_ByLine):
+    """Oxigraph's parser takes a document that is cut short for whole, and keeps the line ends that XML folds."""
+
+    def __init__(self, stream: IO[bytes]) -> None:
+        super().__init__(stream)
+        self._checker = expat.ParserCreate()
+        self._over = False
+
+    def read(self, size: int) -> bytes:
+        data = super().read(size)
+        try:
+            if not self._over:
+                self._checker.Parse(data, not data)
+        except expat.ExpatError as error:
+            raise BadInput(f"line {error.lineno}: malformed XML: {expat.ErrorString(error.code)}") from None
+        self._over = not data
+        return data.replace(b"\r\n", b"\n")
+
+
 def read_document(
     stream: IO[bytes], syntax: RdfFormat, admission: Admission, scope: str, base: str | None
 ) -> Iterator[Quad]:
-    lines: Any = _ByLine(stream)
+    lines: Any = _XmlByLine(stream) if syntax == RdfFormat.RDF_XML else _ByLine(stream)
     # Numbering unlabelled nodes in their order makes pushing a file twice give the same IRIs. There may be millions.
     with closing(sqlite3.connect("")) as numbers:
         numbers.execute("CREATE TABLE nodes (label TEXT UNIQUE)")

@@ -16,7 +16,7 @@ from shared.spool import Spool
 from shared.terms import LANGUAGE_PATTERN, STRING_PATTERN, XSD, Quad, Term
 
 _NODE = r"<[^<>]*+>|_:[^\s<\"#]*[^\s<\".#]"
-_BARE = r"[+-]?[0-9]*+\.?[0-9]++(?:[eE][+-]?[0-9]++)?|true|false"
+_BARE = r"[+-]?(?:[0-9]*+\.)?[0-9]++(?:[eE][+-]?[0-9]++)?|true|false"
 _TERMS = (
     rf"({_NODE})\s*+(<[^<>]*+>)\s*+"
     rf"(?:({_NODE})|({STRING_PATTERN})(?:@({LANGUAGE_PATTERN})|\^\^<([^<>]*+)>)?|({_BARE}))\s*+({_NODE})?\s*+\."

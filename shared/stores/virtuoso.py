@@ -28,7 +28,7 @@ _ZONE = r"(?:Z|[+-](?:0[0-9]|1[0-3]):[0-5][0-9])?"
 # The loader and the SPARQL compiler read some values differently, and DELETE DATA then misses what was loaded.
 # These are the typed values that both read alike.
 _ALIKE = {
-    "integer": r"0|-?[1-9][0-9]{0,14}",
+    "integer": r"0|-?[1-9][0-9]{0,8}",  # the loader makes a decimal of one past 32 bits
     "int": r"0|-?[1-9][0-9]{0,8}",
     "long": r"0|-?[1-9][0-9]{0,14}",
     "nonNegativeInteger": r"0|[1-9][0-9]{0,14}",

@@ -1,7 +1,9 @@
 """Finding and starting the real programs that tests run against."""
 
 import contextlib
+import itertools
 import os
+import secrets
 import shutil
 import socket
 import subprocess
@@ -12,6 +14,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
+_PORTS = itertools.count(secrets.randbelow(22_000))
 DELTASYNC = [sys.executable, "-m", "deltasync"]
 
 
@@ -28,9 +31,11 @@ def need(program):
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """From below the ports that the system hands out, so that no connection takes it before the server does."""
+    while True:
+        with socket.socket() as probe, contextlib.suppress(OSError):
+            probe.bind(("127.0.0.1", port := 10_000 + next(_PORTS) % 22_000))
+            return port
 
 
 def wait_for(condition, seconds=60, what="the condition"):

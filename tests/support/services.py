@@ -5,13 +5,13 @@ import requests
 from deltasync.demo.processes import ServiceProcess
 from shared.stores.endpoint import Endpoint
 from tests.support.data import body, contents
-from tests.support.programs import ROOT, deltasync
+from tests.support.programs import ROOT, deltasync, free_port
 
 
 class Running(ServiceProcess):
     def __init__(self, command, data, *arguments, variables=None):
         super().__init__(command, data, *arguments, variables={"PYTHONPATH": str(ROOT), **(variables or {})})
-        self.data = data
+        self.data, self.url = data, f"http://127.0.0.1:{free_port()}"
 
     def http(self, method, path, token="admin", **options):
         """The plain answer, whatever its status. `token` names one of the service's own, or is `None`."""

@@ -25,7 +25,7 @@ AWKWARD = [
         typed("true", "boolean"),
         typed(1, "boolean"),
     ],
-    [typed(5, "int"), typed(5, "integer"), typed("5e0", "double"), typed(6, "integer")],
+    [typed(5, "int"), typed(5, "integer"), typed("5e0", "double"), typed(10**12, "integer")],
     [typed("", "integer"), typed(0, "integer"), typed("false", "boolean")],
     [typed("1.50", "decimal"), typed("1.5", "decimal"), typed("1.5", "float")],
     [typed("4.123456789012", "double"), typed("0.1234567890123456789012", "decimal"), typed("INF", "double")],

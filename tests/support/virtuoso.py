@@ -63,7 +63,8 @@ class Virtuoso:
     def start(self):
         command = [self.binary, "+configfile", "virtuoso.ini", "+foreground"]
         self.process = subprocess.Popen(command, cwd=self.folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-        wait_for(lambda: listens(self.sql_port) and listens(self.port), 120, "Virtuoso to start")
+        wait_for(lambda: self.process.poll() is not None or (listens(self.sql_port) and listens(self.port)), 120)
+        assert self.process.poll() is None, (self.folder / "virtuoso.log").read_text()[-1000:]
 
     def kill(self):
         self.process.kill()

@@ -41,8 +41,12 @@ def test_inserts_updates_and_deletes_are_described(journal, store):
     assert found["change2"].pop("timeStamp").endswith(f'Z"^^<{XSD}dateTime>')
     assert found["change2"] == {
         TYPE[:-1]: f"<{DE}History>",
-        "sequence": typed(2, "integer"), "graph": f"<{EX}g>", "aboutURI": f"<{EX}a>", "aboutProp": f"<{EX}p>",
-        "oldValue": typed(1, "integer"), "newValue": '"x"',
+        "sequence": typed(2, "integer"),
+        "graph": f"<{EX}g>",
+        "aboutURI": f"<{EX}a>",
+        "aboutProp": f"<{EX}p>",
+        "oldValue": typed(1, "integer"),
+        "newValue": '"x"',
     }
     assert found["change1"]["oldValue"] == found["change3"]["newValue"] == NIL
     assert value_of(found["change1/commit"]["commit"]).split()[::6] == [journal.id, journal.head().hash]

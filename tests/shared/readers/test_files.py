@@ -14,7 +14,7 @@ from shared.vocabulary import BLANK_NODES
 from tests.support.data import EX, body, inserting, quad, typed
 
 TURTLE = f"""@prefix : <{EX}> .
-:a :p "é\\n\\"x\\""@nl, 5, :b ;
+:a :p "é\\t\\"x\\""@nl, 5, :b ;
    :q [ :p "inner" ], _:named .
 _:named :p true .
 """
@@ -74,6 +74,11 @@ TC .
 """
     blank, one, tagged = f"<{BLANK_NODES}log/b>", quad(value=1), quad(value='"x"@nl-BE')
     assert read("a.rdfp", patch) == f"A {one} .\nD {one} . # update\nA {tagged} .\nD {quad(blank, 'p', blank, 'h')} .\n"
+
+
+def test_line_ends_inside_xml_text_are_line_feeds():
+    text = f'{XML}<p xmlns="urn:">a\nb</p></r:Description></r:RDF>'
+    assert '"a\\nb"' in read("a.rdf", text.replace("\n", "\r\n"))
 
 
 def test_delta_json_is_told_from_json_ld():

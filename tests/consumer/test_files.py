@@ -1,0 +1,113 @@
+import threading
+
+import pytest
+
+from shared.replay.replayer import Replayer
+from tests.support.data import contents, deleting, file_quad, inserting, quad
+from tests.support.following import sync
+
+pytestmark = pytest.mark.guarantee(7)
+
+
+@pytest.fixture
+def pair(source, tmp_path):
+    """A producer and a consumer; `here` and `there` are their files folders."""
+    (tmp_path / "here" / "scans").mkdir(parents=True)
+    producer = source(files=tmp_path / "here")
+    producer.here, producer.there = tmp_path / "here", tmp_path / "there"
+    return producer, producer.consumer(files=producer.there)
+
+
+def files_in(folder):
+    return {str(path.relative_to(folder)): path.read_text() for path in folder.rglob("*") if path.is_file()}
+
+
+def publish(producer, name, text="bytes", graph="g"):
+    (producer.here / name.lstrip("/")).write_text(text)
+    producer.record(inserting(file_quad(name, graph)))
+
+
+def test_a_file_is_in_place_before_its_triples_and_stays_until_they_are_gone(pair, monkeypatch):
+    (producer, consumer), seen, write = pair, [], Replayer.write
+    monkeypatch.setattr(Replayer, "write", lambda *given: seen.append(files_in(producer.there)) or write(*given))
+    publish(producer, "/scans/é.png")
+    sync(consumer)
+    producer.record(deleting(file_quad("/scans/é.png")))
+    sync(consumer)
+    assert seen == [{"scans/é.png": "bytes"}] * 2
+    assert files_in(producer.there) == {}
+
+
+def test_a_file_lives_while_any_graph_types_it_and_is_checked_again_at_a_new_insert(pair):
+    producer, consumer = pair
+    publish(producer, "a")
+    publish(producer, "a", graph="h")
+    producer.record(inserting(quad(value="<share://a>")))
+    sync(consumer)
+    producer.record(deleting(file_quad("a")))
+    publish(producer, "a", "new bytes")
+    producer.record(deleting(file_quad("a", "h")))
+    sync(consumer)
+    assert files_in(producer.there) == {"a": "new bytes"}
+    producer.record(deleting(file_quad("a")))
+    assert (sync(consumer), files_in(producer.there)) == ({quad(value="<share://a>")}, {})
+
+
+@pytest.mark.guarantee(6)
+def test_a_missing_file_is_pending_until_it_comes_or_its_triples_go(pair):
+    producer, consumer = pair
+    producer.record(inserting(file_quad("late"), file_quad("never"), quad()))
+    assert (len(sync(consumer)), consumer.status()["pending_files"]) == (3, 2)
+    (producer.here / "late").write_text("bytes")
+    assert list(consumer.fetcher.finish()) == ["never"]
+    producer.record(deleting(file_quad("never")))
+    sync(consumer)
+    assert (files_in(producer.there), consumer.status()["pending_files"]) == ({"late": "bytes"}, 0)
+
+
+def test_a_slow_file_is_pending_after_the_wait(pair):
+    (producer, _), free = pair, threading.Event()
+    consumer = producer.consumer("impatient", files=producer.there, file_wait=0.2)
+    producer.tamper = lambda path, body: body if not path.startswith("/share") or free.wait(60) else b""
+    publish(producer, "a")
+    assert (sync(consumer), consumer.status()["pending_files"], files_in(producer.there)) == ({file_quad("a")}, 1, {})
+    free.set()
+    assert (consumer.fetcher.finish(), files_in(producer.there)) == ({}, {"a": "bytes"})
+
+
+def test_bytes_that_we_did_not_place_are_neither_replaced_nor_removed(pair):
+    producer, consumer = pair
+    for name in ("same", "other"):
+        (producer.there / name).write_text(name)
+        publish(producer, name, "same")
+    sync(consumer)
+    assert [item.what for item in consumer.aside.items()] == ["share://other"]
+    producer.record(deleting(file_quad("same"), file_quad("other")))
+    sync(consumer)
+    assert (files_in(producer.there), consumer.aside.count()) == ({"same": "same", "other": "other"}, 0)
+
+
+def test_a_path_that_leaves_the_folder_stays_data(pair, tmp_path):
+    producer, consumer = pair
+    (outside := tmp_path / "outside").mkdir()
+    (outside / "a").write_text("theirs")
+    (producer.there / "scans").symlink_to(outside)
+    publish(producer, "scans/a")
+    leaving = [file_quad(name) for name in ("scans/a", "../outside/a", ".deltasync/a", "", "x" * 3000)]
+    producer.record(inserting(*leaving))
+    assert (sync(consumer), consumer.aside.count(), consumer.status()["pending_files"]) == (set(leaving), 5, 0)
+    producer.record(deleting(*leaving))
+    assert (sync(consumer), consumer.aside.count(), files_in(outside)) == (set(), 0, {"a": "theirs"})
+
+
+def test_a_files_folder_that_is_given_later_is_filled(pair):
+    producer, _ = pair
+    publish(producer, "a")
+    sync(without := producer.consumer("later"))
+    without.stop()
+    without.store = without.keeper = None
+    without._embedded.oxigraph = None  # frees the store's lock, as the end of the process would
+    consumer = producer.consumer("later", files=producer.there)
+    sync(consumer)
+    assert (consumer.fetcher.finish(), files_in(producer.there)) == ({}, {"a": "bytes"})
+    assert contents(consumer.embedded) == {file_quad("a")}

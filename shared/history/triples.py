@@ -18,7 +18,7 @@ _STABLE = re.compile(
 ).fullmatch
 # Loaders turn a text that is no number into 0 without a word, so such a value is shown as a string.
 _NO_NUMBER = re.compile(
-    rf'"(?![+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?").*"\^\^<{XSD}(?:\w*[iI]nt\w*|long|short|byte|decimal)>'
+    rf'"(?![+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?").*"\^\^<{XSD}(?:\w*[iI]nt\w*|long|short|byte|decimal|double|float)>'
 ).fullmatch
 
 

@@ -41,6 +41,8 @@ _ALIKE = {
     "anyURI": ".*",
 }
 _ALIKE_BY_TYPE = {f"<{XSD}{name}>": re.compile(pattern).fullmatch for name, pattern in _ALIKE.items()}
+_CONTROLS = bytes(code for code in range(1, 32) if code != ord("\n"))
+_NAN = re.compile(rf'"[+-]?nan"\^\^<{XSD}(?:double|float)>', re.IGNORECASE)
 _KNOWN_TO_VIRTUOSO = (f"<{XSD}", f"<{RDF}", "<http://www.opengis.net/", "<http://www.openlinksw.com/")
 
 
@@ -98,7 +100,10 @@ class VirtuosoStore(SparqlStore):
         self._update(f"DEFINE sql:log-enable 3 CLEAR GRAPH {graph}")
 
     def _insert(self, quads: Sequence[Quad]) -> None:
-        self._update(as_update("INSERT", quads))
+        text = as_update("INSERT", quads)
+        if not self.many_graphs and _NAN.search(text):
+            raise Refused("this version of Virtuoso cannot delete NaN again, and it can disorder its indexes")
+        self._update(text)
 
     def _update(self, text: str) -> None:
         self.endpoint.post(text.encode(), headers={"Content-Type": "application/sparql-update", "Accept": RESULTS})
@@ -111,7 +116,11 @@ class VirtuosoStore(SparqlStore):
 
     def _load(self, graph: Term, text: str, media_type: str = "text/turtle") -> None:
         url = f"{self._loader}?{urlencode({'graph': graph[1:-1]})}"
-        self.endpoint.post(text.encode(), url=url, headers={"Content-Type": media_type})
+        data = text.encode()
+        # The loader drops what stands before a raw control character in a text that has an escape too.
+        if len(data.translate(None, _CONTROLS)) < len(data):
+            data = re.sub(b"[%b]" % _CONTROLS, lambda found: b"\\u%04X" % ord(found[0]), data)
+        self.endpoint.post(data, url=url, headers={"Content-Type": media_type})
 
     def _works(self, *, many_graphs: bool) -> bool:
         subject = f"<urn:uuid:{uuid.uuid4()}>"

@@ -61,7 +61,8 @@ def test_a_limited_view_advances_over_holes_and_a_changed_one_resyncs(source, no
     producer.record(inserting(quad("c", graph="h")))
     assert sync(consumer) == {quad()}
     assert (consumer.status()["sequence"], consumer.status()["history_sequence"]) == (4, 4)
-    assert history_numbers(consumer.embedded) == [1, 2]  # the commit's record is named after its first change
+    changes = consumer.embedded.select(f"SELECT ?s {{ GRAPH ?g {{ ?s a <{DE}History> }} }}")
+    assert changes == [{"s": f"<{DE}change2>"}]
 
     producer.node.stop()
     producer.node = node("producer", token_graphs=[EX + "h"])

@@ -110,6 +110,26 @@ def test_the_loader_and_sparql_agree_on_every_value_that_is_loaded(each_virtuoso
     assert len(loaded) > 1200
 
 
+@pytest.mark.guarantee(4)
+def test_any_text_is_stored_as_it_is(store):
+    chance = random.Random(1)
+    characters = [*map(chr, range(1, 40)), *"\\\\uU0a<>#{}\x7f\x85\xa0é\u2028\ufffd😀"]
+    texts = [literal("".join(chance.choices(characters, k=chance.randint(1, 8)))) for _ in range(300)]
+    quads = {quad(f"s{number}", value=text) for number, text in enumerate(texts)}
+    send_all(store.inserts(list(quads)))
+    send_all(store.statements(f"<{EX}h>", [each.removesuffix(f"<{EX}g>") + ".\n" for each in quads]))
+    assert contents(store, EX + "g") == quads == {each[:-2] + "g>" for each in contents(store, EX + "h")}
+    send_all(store.deletes(list(quads)))
+    assert contents(store, EX + "g") == set()
+
+
+def test_nan_is_gone_after_its_delete_or_refused(each_virtuoso):
+    writer, nan = StoreWriter(lambda: connect(Endpoint(each_virtuoso.url))), quad(value=typed("NaN", "double"))
+    refused = writer.insert([nan, quad(value=1)])
+    writer.delete([nan])
+    assert (contents(writer.store), bool(refused)) == ({quad(value=1)}, not writer.store.many_graphs)
+
+
 def test_digest_sign_in_keeps_the_fast_path(each_virtuoso):
     url = each_virtuoso.url + "-auth"
     for endpoint in (Endpoint(url, "dba", "dba"), Endpoint(url.replace("//", "//dba:dba@"))):

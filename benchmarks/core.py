@@ -38,10 +38,13 @@ class Rows:
         self.services, self.url = services, url
         self.usual = None
 
-    def _catch_up(self, name, target, kind, sample, *options, changes=CHANGES, history=True, **shape):
+    def _catch_up(self, name, target, kind, sample, *options, changes=CHANGES, history=True, held=0, **shape):
         theirs = baseline(self.url, list(islice(kind(Workload(2, name=f"{name}-baseline", **shape)), sample)))
-        log = up_to(kind(Workload(name=name, **shape)), changes)
-        ours = catch_up(self.services, log, "--store", self.url, *options, history=history)
+        log = kind(Workload(name=name, **shape))
+        before = held and up_to(log, held)
+        ours = catch_up(
+            self.services, up_to(log, changes), "--store", self.url, *options, history=history, before=before
+        )
         report(f"Catch-up, {name}", f"{ours.rate:,.0f}/s", f"{theirs:,.0f}/s", ours.rate / theirs, target, ours)
         return ours
 
@@ -50,6 +53,9 @@ class Rows:
 
     def graphs(self):
         self._catch_up("500-graphs", 35, Workload.edits, 1500, graphs=500, milliseconds=True)
+
+    def outage(self):
+        self._catch_up("edits-after-an-outage", 25, Workload.edits, 1500, held=CHANGES // 2, history=False)
 
     def imports(self):
         self._catch_up("import", 2.8, Workload.imports, 150)
@@ -120,7 +126,7 @@ class Rows:
 
 
 # The producer comes first, since it wants a store without another log's history.
-ROWS = ["producer", "latency", "edits", "wire", "graphs", "imports", "cautious", "tenfold"]
+ROWS = ["producer", "latency", "edits", "wire", "graphs", "outage", "imports", "cautious", "tenfold"]
 
 if __name__ == "__main__":
     with (

@@ -52,15 +52,22 @@ def fill(folder, change_sets):
     database.close()
 
 
-def catch_up(services, change_sets, *options, history=True):
-    """Times a running consumer from the poll at which it finds all these changes."""
+def catch_up(services, change_sets, *options, history=True, before=()):
+    """Times a running consumer from the poll at which it finds all these changes. It has those `before` already."""
     # The producer's own history would take the same cores, so its store is away.
     producer = services.producer("--store", f"http://127.0.0.1:{free_port()}/sparql")
     consumer = services.consumer(producer, "--interval", 86_400, *options)
     wait_until(lambda: consumer.status()["log"], "the first poll")
-    producer.stop()
-    fill(producer.data, change_sets)
-    last = producer.start().status()["sequence"]
+
+    def recorded(some):
+        producer.stop()
+        fill(producer.data, some)
+        return producer.start().status()["sequence"]
+
+    if first := before and recorded(before):
+        consumer.api.post("/ingest")
+        consumer.wait_for(3600, history_sequence=first)
+    last = recorded(change_sets)
 
     def reached(field):
         wait_until(lambda: consumer.status()[field] == last, field, 3600, pause=0.05)
@@ -75,7 +82,7 @@ def catch_up(services, change_sets, *options, history=True):
     assert consumer.status()["set_aside"] == 0
     peak = peak_memory(consumer)
     consumer.stop()
-    return CatchUp(last, current, complete, peak, producer)
+    return CatchUp(last - (first or 0), current, complete, peak, producer)
 
 
 def peak_memory(service):

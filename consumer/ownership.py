@@ -12,11 +12,10 @@ from shared.database import Database, in_slices, tables
 from shared.feed.view import matches
 from shared.identity import key_of
 from shared.notes import Notes
+from shared.stores.protocol import emptiness
 from shared.stores.writer import StoreWriter
-from shared.terms import Quad, Term, graph_of, iri
+from shared.terms import Quad, Term, graph_of, graphs_of, iri
 from shared.vocabulary import is_bookkeeping
-
-ASKED_AT_ONCE = 200
 
 graphs = sql.Table(
     "target_graphs",
@@ -70,7 +69,7 @@ class Ownership:
 
     def rows_for_store(self, rows: list[Row]) -> list[Row]:
         """Maps graphs, and leaves out the deletes that are not ours to make. Doing a window again ends the same."""
-        targets = {source: self.mapping.target(source) for source in {row[row.rfind(" ") + 1 :] for row in rows}}
+        targets = {source: self.mapping.target(source) for source in graphs_of(rows)}
         self.claims.make(set(targets.values()))
         was_empty = self._was_empty(set(targets.values()))
         # A graph that was given may be taken back, so its quads are still noted.
@@ -120,13 +119,7 @@ class Ownership:
         known: dict[Term, bool] = {}
         for keys in in_slices([_key(target) for target in targets]):
             known |= {row.graph: row.was_empty for row in self._database.rows(_GRAPHS, keys=keys)}
-        new: dict[Term, bool] = {}
-        for some in in_slices([target for target in targets if target not in known], ASKED_AT_ONCE):
-            query = (
-                f"SELECT ?g WHERE {{ VALUES ?g {{ {' '.join(some)} }} FILTER EXISTS {{ GRAPH ?g {{ ?s ?p ?o }} }} }}"
-            )
-            filled = {row["g"] for row in self._writer.store.select(query)}
-            new |= {target: target not in filled for target in some}
+        new = emptiness(self._writer.store, [target for target in targets if target not in known])
         self._database.upsert(graphs, [{"key": _key(to), "graph": to, "was_empty": empty} for to, empty in new.items()])
         return known | new
 

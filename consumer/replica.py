@@ -33,15 +33,17 @@ class Replica(Replayer):
                 self._sweep()
             return super().step()
 
-    def before(self, runs: list[Run]) -> None:
+    def before(self, runs: Iterable[Run]) -> None:
         if self.fetcher:
             last = {(change.subject, change.graph): (name, change.new) for name, change in typing_changes(runs)}
             if names := [name for name, value in last.values() if value == FILE]:
                 self.fetcher.fetch(list(dict.fromkeys(names)), self.file_wait)
 
-    def applied(self, runs: list[Run]) -> None:
+    def applied(self, runs: Iterable[Run]) -> None:
+        if not self.fetcher:
+            return
         self._swept, swept = False, self._swept  # a failure here is made up for by a sweep
-        self._remove_dead([name for name, change in typing_changes(runs) if change.old == FILE], runs[-1].end)
+        self._remove_dead([name for name, change in typing_changes(runs) if change.old == FILE], self.sequence)
         self._swept = swept
 
     def cross(self, start: int, base: Position) -> None:
@@ -60,7 +62,7 @@ class Replica(Replayer):
         """The rows after that position that a crash or an outage may have left written in part, as in the store."""
         runs: Iterable[Run]
         try:
-            runs = self.window(applied)
+            runs = self.begun(applied)
         except Pruned as gap:
             runs = difference(self.journal, applied, gap.base.sequence)
         for some, _ in in_blocks(runs):

@@ -5,6 +5,7 @@ strings, and no term holds a line break.
 """
 
 import re
+from collections.abc import Iterable
 from functools import lru_cache
 
 import pyoxigraph
@@ -92,6 +93,10 @@ def subject_of(quad: Quad) -> Term:
 
 def graph_of(quad: Quad) -> Term:
     return quad[quad.rfind(" ") + 1 :]
+
+
+def graphs_of(quads: Iterable[Quad]) -> set[Term]:
+    return {quad[quad.rfind(" ") + 1 :] for quad in quads}
 
 
 def to_json(term: Term) -> dict[str, str]:

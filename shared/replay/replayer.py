@@ -2,10 +2,11 @@
 
 import logging
 import threading
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain
 
 from shared.aside import Item, SetAside
 from shared.changes import Position, Row, Run, rows_of
@@ -14,18 +15,23 @@ from shared.identity import identity, key_of
 from shared.journal.journal import Journal, Pruned, in_blocks
 from shared.journal.state import difference
 from shared.notes import Notes
+from shared.overlap import overlapped
+from shared.replay import backlog
 from shared.replay.likeness import likeness
 from shared.replay.netting import Phase, net
 from shared.stores.mark import Mark
-from shared.stores.protocol import objects
+from shared.stores.protocol import emptiness, objects
 from shared.stores.writer import StoreWriter, send_all
-from shared.terms import Quad, split_quad
+from shared.terms import Quad, Term, graph_of, graphs_of, split_quad
 from shared.vocabulary import DE, POSITIONS, is_bookkeeping
 
 log = logging.getLogger(__name__)
 
 WINDOW_CHARACTERS = 10 << 20
+LANES = 2
 MARK = "replicaPosition"
+
+Refusals = dict[Quad, tuple[Row, str]]
 
 
 @dataclass
@@ -50,7 +56,8 @@ class Replayer:
         self.lock = threading.RLock()
         self.rewinds = 0  # how often the store turned out to have lost changes
         self._notes, self._aside, self._kind = notes, aside, kind
-        self._note = f"applied/{journal.id}"
+        self._note, self._begun_note = f"applied/{journal.id}", f"begun/{journal.id}"
+        self.more_coming: Callable[[], bool] = lambda: False  # whether changes are on their way into the journal
         self._reader = ThreadPoolExecutor(1, "read-ahead")
         self._ahead: dict[int, Future[_Window]] = {}
         self._rows_pass = True  # the last window went into the store as the log has it
@@ -66,18 +73,18 @@ class Replayer:
         with self.lock:
             start = self._start()
             try:
-                window = self._next_window(start)
+                if backlog.pays(self.journal, start):
+                    self._apply_backlog(start)
+                    return True
+                return self._apply_window(self._next_window(start))
             except Pruned as gap:
                 self.cross(start, gap.base)
                 return True
-            if not (runs := window.runs):
-                return False
-            self.before(runs)
-            self._apply(window)
-            self.mark.move(Position(self.journal.id, runs[-1].end, runs[-1].commit.hash))
-            self._notes.set(self._note, runs[-1].end)
-            self.applied(runs)
-            return True
+
+    def begun(self, applied: int) -> Iterable[Run]:
+        """The runs after that position that a crash or an outage may have left written in part."""
+        window, reached = self.window(applied), self._notes.get(self._begun_note, 0)
+        return self.journal.runs(applied, reached) if window and reached > window[-1].end else window
 
     def window(self, after: int) -> list[Run]:
         return self.journal.window(after, self.journal.head().sequence, WINDOW_CHARACTERS)
@@ -91,14 +98,14 @@ class Replayer:
             self.remove_outdated(base.sequence)
             self.mark.remove()
             return
-        windows = (self._prepared(some) for some, _ in in_blocks(runs, WINDOW_CHARACTERS))
-        ahead = self._reader.submit(next, windows, None)
-        while window := ahead.result():
-            ahead = self._reader.submit(next, windows, None)
-            self.before(window.runs)
-            self._apply(window)
-        self.mark.move(base)
-        self._notes.set(self._note, base.sequence)
+
+        def parts() -> Iterator[list[Row]]:
+            for some, _ in in_blocks(runs, WINDOW_CHARACTERS // 4):
+                self.before(some)
+                yield _rows(some)
+
+        self._set_aside(self._write_parts(parts()), (), base.sequence)
+        self._reach(base)
 
     def remove_outdated(self, base: int) -> None:
         """Remove what the log once held and the state at `base` does not, though nothing tells any more what that is.
@@ -115,7 +122,7 @@ class Replayer:
     def rewound(self) -> None:
         """Called when the store turns out to have lost changes."""
 
-    def before(self, runs: list[Run]) -> None:
+    def before(self, runs: Iterable[Run]) -> None:
         """Called before these runs are written."""
 
     def rows_for_store(self, rows: list[Row]) -> list[Row]:
@@ -125,12 +132,12 @@ class Replayer:
         """The quad that stands in the store for one of the log."""
         return quad
 
-    def applied(self, runs: list[Run]) -> None:
+    def applied(self, runs: Iterable[Run]) -> None:
         """Called once the position after these runs is saved."""
 
-    def write(self, phases: Iterable[Phase]) -> dict[Quad, tuple[Row, str]]:
+    def write(self, phases: Iterable[Phase]) -> Refusals:
         """Returns, by identity, each row that the store refused and that no later one replaced, with the reason."""
-        refused: dict[Quad, tuple[Row, str]] = {}
+        refused: Refusals = {}
         for phase in phases:
             for code, quads, send in (
                 ("D ", phase.deletes, self.writer.delete),
@@ -162,6 +169,7 @@ class Replayer:
         """Drop the bookkeeping of a log that is no longer followed."""
         self._aside.remove(self._kind)
         self._notes.remove(self._note)
+        self._notes.remove(self._begun_note)
 
     def _next_window(self, after: int) -> _Window:
         """The one after it is read and netted meanwhile, so that the store does not wait for that."""
@@ -172,18 +180,50 @@ class Replayer:
         return window
 
     def _read(self, after: int) -> _Window:
-        return self._prepared(self.window(after))
-
-    def _prepared(self, runs: list[Run]) -> _Window:
-        rows = rows_of("".join([run.text for run in runs]))
+        rows = _rows(runs := self.window(after))
         return _Window(runs, rows, net(rows) if self._rows_pass else None)
 
-    def _apply(self, window: _Window) -> None:
+    def _apply_window(self, window: _Window) -> bool:
+        if not (runs := window.runs):
+            return False
+        self.before(runs)
         rows = self.rows_for_store(window.rows)
         self._rows_pass = rows is window.rows
         refused = self.write(window.phases if self._rows_pass and window.phases else net(rows))
         self._supersede(rows)
-        self._set_aside(refused, window.runs)
+        self._set_aside(refused, runs, runs[-1].end)
+        self._reach(Position(self.journal.id, runs[-1].end, runs[-1].commit.hash))
+        self.applied(runs)
+        return True
+
+    def _apply_backlog(self, start: int) -> None:
+        self._ahead = {}
+        gathered = backlog.Backlog(self.journal, start, self.more_coming)
+        end = gathered.end.sequence
+        self._notes.set(self._begun_note, max(end, self._notes.get(self._begun_note, 0)))
+        self.before(self.journal.runs(start, end))
+        self._set_aside(self._write_parts(gathered.parts()), self.journal.runs(start, end), end)
+        self._reach(gathered.end)
+        self.applied(self.journal.runs(start, end))
+
+    def _write_parts(self, parts: Iterable[list[Row]]) -> Refusals:
+        """For parts without a subject in common: one is netted while others are written."""
+        was_empty: dict[Term, bool] = {}
+
+        def netted() -> Iterator[list[Phase]]:
+            for part in parts:
+                rows = self.rows_for_store(part)
+                self._supersede(rows)
+                was_empty.update(emptiness(self.writer.store, graphs_of(rows).difference(was_empty)))
+                first, *later = net(rows)
+                first.deletes = [quad for quad in first.deletes if not was_empty[graph_of(quad)]]
+                yield [first, *later]
+
+        return {same: why for refused in overlapped(self.write, netted(), LANES) for same, why in refused.items()}
+
+    def _reach(self, position: Position) -> None:
+        self.mark.move(position)
+        self._notes.set(self._note, position.sequence)
 
     def _start(self) -> int:
         noted, marked = self.sequence, self.mark.read()
@@ -219,18 +259,16 @@ class Replayer:
         if waiting := self._aside.keys(self._kind):
             self._aside.remove(self._kind, waiting.intersection(self._key(row[2:]) for row in rows))
 
-    def _set_aside(self, refused: dict[Quad, tuple[Row, str]], runs: list[Run]) -> None:
+    def _set_aside(self, refused: Refusals, runs: Iterable[Run], end: int) -> None:
+        """Under the number of the last change to each quad; one that came in a snapshot has the snapshot's."""
         if not refused:
             return
-        sequences = {
-            identity(self.in_store(f"{change.subject} {change.predicate} {value} {change.graph}")): min(
-                change.sequence, run.end
-            )
-            for run in runs
-            for change in run.changes()
-            for value in (change.old, change.new)
-            if value
-        }
+        sequences = dict.fromkeys(refused, end)
+        for change in chain.from_iterable(run.changes() for run in runs):
+            for value in filter(None, (change.old, change.new)):
+                same = identity(self.in_store(f"{change.subject} {change.predicate} {value} {change.graph}"))
+                if same in sequences:
+                    sequences[same] = change.sequence
         self._aside.add(*(self._item(row, reason, sequences[same]) for same, (row, reason) in refused.items()))
 
     def _item(self, row: Row, reason: str, sequence: int) -> Item:
@@ -242,3 +280,7 @@ class Replayer:
                 raise Outage("a later change to this quad has just been set aside; retry that one")
             for _, reason in self.write(net([item.payload.decode()])).values():
                 raise Refused(reason)
+
+
+def _rows(runs: list[Run]) -> list[Row]:
+    return rows_of("".join([run.text for run in runs]))

@@ -31,6 +31,8 @@ class Keeper:
 
     def keep(self, replayer: Replayer | None, history: HistoryWriter | None) -> None:
         self.replayer, self.history = replayer, history
+        if replayer:
+            replayer.more_coming = lambda: self.catching_up and not self._node.stopping.is_set()
         if history:
             first = self.replay_worker if replayer else self._history_worker
             history.journal.listeners.append(first.wake)

@@ -1,7 +1,8 @@
 """What deltasync needs of a store. `tests/shared/stores/test_contract.py` holds every implementation to it."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import Protocol
 
 from shared.terms import XSD, Quad, Term
@@ -94,3 +95,14 @@ def as_forgetting(graph: Term, subjects: Sequence[Term]) -> Iterator[str]:
 
 def objects(store: Store, subject: Term, predicate: Term, graph: Term) -> list[Term]:
     return [row["o"] for row in store.select(f"SELECT ?o WHERE {{ GRAPH {graph} {{ {subject} {predicate} ?o }} }}")]
+
+
+def emptiness(store: Store, graphs: Iterable[Term]) -> dict[Term, bool]:
+    """Whether each graph is empty."""
+    found: dict[Term, bool] = {}
+    graphs = iter(graphs)
+    while some := list(islice(graphs, 200)):
+        holds = "FILTER EXISTS { GRAPH ?g { ?s ?p ?o } }"
+        filled = {row["g"] for row in store.select(f"SELECT ?g WHERE {{ VALUES ?g {{ {' '.join(some)} }} {holds} }}")}
+        found |= {graph: graph not in filled for graph in some}
+    return found

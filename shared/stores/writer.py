@@ -3,10 +3,11 @@
 import threading
 import uuid
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor
 from itertools import chain, islice
 
 from shared.errors import Outage, Refused
+from shared.overlap import overlapped
 from shared.retry import pause_after
 from shared.stores.protocol import Batch, Store, objects
 from shared.terms import Quad
@@ -26,7 +27,7 @@ class StoreWriter:
         self._connect, self._stopping = connect, stopping or threading.Event()
         self._store: Store | None = None
         self._connecting = threading.Lock()
-        self._pool = ThreadPoolExecutor(thread_name_prefix="store")
+        self._pool = ThreadPoolExecutor(thread_name_prefix="store")  # its threads keep their connections
 
     @property
     def store(self) -> Store:
@@ -57,20 +58,8 @@ class StoreWriter:
         first = list(islice(batches, 2))
         if len(first) < 2:
             return self._send(first[0]) if first else {}
-        refusals: Refusals = {}
-        running: set[Future[Refusals]] = set()
-        try:
-            for batch in chain(first, batches):
-                if len(running) >= self.store.writers:
-                    done, running = wait(running, return_when="FIRST_COMPLETED")
-                    for each in done:
-                        refusals |= each.result()
-                running.add(self._pool.submit(self._send, batch))
-        finally:
-            wait(running)
-        for each in running:
-            refusals |= each.result()
-        return refusals
+        sent = overlapped(self._send, chain(first, batches), self.store.writers, self._pool)
+        return {item: reason for refusals in sent for item, reason in refusals.items()}
 
     def _send(self, batch: Batch) -> Refusals:
         failures = 0

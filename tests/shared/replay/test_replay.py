@@ -9,7 +9,7 @@ from shared.changesets import ChangeSet
 from shared.database import Database
 from shared.journal.journal import Journal
 from shared.notes import Notes
-from shared.replay import replayer
+from shared.replay import backlog, replayer
 from shared.replay.netting import net
 from shared.stores.connect import connect
 from shared.stores.endpoint import Endpoint
@@ -76,6 +76,8 @@ def test_the_replica_equals_one_by_one_replay(store, tmp_path, monkeypatch):
         chance, prefix = random.Random(seed), f"{EX}{seed}/"
         change_sets = random_sets(chance, 25, graphs=(f"{seed}/g", f"{seed}/h"))
         monkeypatch.setattr(replayer, "WINDOW_CHARACTERS", chance.choice([1500, 10**6]))
+        monkeypatch.setattr(backlog, "FEWEST_CHANGES", 10 if seed % 2 else 10**6)
+        monkeypatch.setattr(backlog, "PART_ROWS", 1)
         journal = Journal.own(Database(tmp_path / f"{seed}.sqlite"))
         replay, _ = replaying(journal, store)
         for change_set in change_sets:
@@ -88,6 +90,19 @@ def test_the_replica_equals_one_by_one_replay(store, tmp_path, monkeypatch):
         replay.mark.remove()  # as after a crash before any position was saved
         catch_up(replay)
         assert contents(store, prefix) == expected, f"seed {seed}, replayed twice"
+
+
+def test_a_backlog_costs_an_empty_store_only_what_stays_and_names_what_is_refused(journal, monkeypatch):
+    monkeypatch.setattr(backlog, "FEWEST_CHANGES", 10)
+    record(journal, inserting(quad("refused"), quad(value=0)))
+    record(journal, *(ChangeSet([quad(value=number)], [quad(value=number + 1)]) for number in range(50)))
+    with authorization() as layer:
+        layer.fault = lambda text: ("no", 400) if "refused" in text else None
+        replay, aside = replaying(journal, connect(Endpoint(layer.url)))
+        catch_up(replay)
+        assert [text.count(f"<{EX}a>") for text in layer.updates if EX in text] == [1]
+        assert contents(replay.writer.store) == {quad(value=50)}
+        assert (replay.sequence, [item.sequence for item in aside.items()]) == (52, [1])
 
 
 @pytest.mark.guarantee(6)

@@ -7,6 +7,7 @@ from urllib.parse import quote
 
 import requests
 
+from consumer import monitoring
 from consumer.dpn import feature as dpn
 from consumer.fetching import Fetcher
 from consumer.follower import LONG_POLL_SECONDS, Follower, Source
@@ -34,6 +35,7 @@ from shared.transfer.serve import ABSENT
 FEATURES: list[Callable[["Consumer"], None]] = [
     events.attach,
     dpn.attach,
+    monitoring.attach,
     timeline.attach,
     lambda node: transfers.attach(node, node.settings.transfer),
     retention.attach,

@@ -33,6 +33,7 @@ def webhook_routes(producer: "Producer") -> flask.Blueprint:
     @routes.post("/delta")
     @allow("webhook")
     def delta() -> dict[str, Any]:
+        """Record a body of delta-notifier as one commit. A 2xx means that it is on disk."""
         flask.request.max_content_length = producer.settings.max_body * MB
         with tempfile.SpooledTemporaryFile(4 * MB) as body:
             try:
@@ -61,6 +62,7 @@ def producer_routes(producer: "Producer") -> flask.Blueprint:
 
     @routes.post("/push")
     def push() -> dict[str, Any]:
+        """Record a file of RDF, RDF Patch or delta JSON as one commit."""
         flask.request.max_content_length = PUSH_BYTES
         asked, stream = flask.request.args, flask.request.stream
         graph, base, scope = asked.get("graph"), asked.get("base"), asked.get("scope", "")
@@ -81,6 +83,7 @@ def producer_routes(producer: "Producer") -> flask.Blueprint:
     @routes.get("/deltas")
     @allow("read")
     def deltas() -> flask.Response:
+        """History triples from change `sequence` on, in app-poc-diff's JSON."""
         if "sequence" not in flask.request.args:
             raise BadInput("the parameter `sequence` is missing")
         history = History(producer.journal.id, first=not producer.settings.separate_history)

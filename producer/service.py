@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from producer import monitoring
 from producer.dpn import feature as dpn
 from producer.intake import Intake
 from producer.outward import routes as outward
@@ -22,6 +23,7 @@ from shared.transfer import routes as transfers
 FEATURES: list[Callable[["Producer"], None]] = [
     events.attach,
     dpn.attach,
+    monitoring.attach,
     timeline.attach,
     lambda node: transfers.attach(node, node.settings.transfer),
     retention.attach,

@@ -18,6 +18,7 @@ class Scenarios:
     """Each flag runs `run(folder) -> bool` of the module in `deltasync.demo` that has its name."""
 
     bags: bool = setting("Replicate bags between three archive nodes.", False)
+    serve: bool = setting("Keep a producer and a consumer running, with a page to try them.", False)
 
 
 def register(app: typer.Typer) -> None:

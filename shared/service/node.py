@@ -23,6 +23,7 @@ from shared.history.writer import HistoryWriter
 from shared.http import new_session, public_url
 from shared.jobs import Handler, Jobs
 from shared.journal.journal import Journal
+from shared.monitoring.monitor import Monitor
 from shared.notes import Notes
 from shared.replay.replayer import Replayer
 from shared.service.folder import DataFolder, private
@@ -93,6 +94,7 @@ class Node:
         history = HistoryWriter(self.journal, self.history_store, notes, *parts, self.history_role)
         self.keeper = Keeper(self, "", replayer, history)
         self.peers.attach()
+        self.monitor = Monitor(self)
 
     @cached_property
     def app(self) -> flask.Flask:

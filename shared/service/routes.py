@@ -1,6 +1,6 @@
 """The routes that every service has, besides the feed."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import flask
 import msgspec
@@ -21,7 +21,12 @@ _COUNTS = ("role", "log", "sequence", "history_sequence", "set_aside", "pending_
 
 
 class _Numbers(msgspec.Struct, forbid_unknown_fields=True):
-    ids: list[int] = []
+    ids: list[Annotated[int, msgspec.Meta(ge=1, le=2**63 - 1)]] = []
+
+
+def visible_status(node: "Node") -> dict[str, Any]:
+    found = node.status()
+    return found if grant().view.whole else {name: found[name] for name in _COUNTS}
 
 
 def node_routes(node: "Node") -> flask.Blueprint:
@@ -30,17 +35,19 @@ def node_routes(node: "Node") -> flask.Blueprint:
     @routes.get("/health")
     @allow("anyone")
     def health() -> dict[str, Any]:
+        """200 once the service serves."""
         return {"status": "ok"}
 
     @routes.get("/status")
     @allow("read")
     def status() -> dict[str, Any]:
-        found = node.status()
-        return found if grant().view.whole else {name: found[name] for name in _COUNTS}
+        """Where the service stands. A token that is limited to some graphs gets the counts only."""
+        return visible_status(node)
 
     @routes.get("/export")
     @allow("read")
     def export() -> flask.Response:
+        """The data as the log has it, now or `at` a sequence number or time, as N-Quads with exact terms."""
         journal, view = node.data_journal(), grant().view
         batches = state_at(journal, sequence_of(journal, flask.request.args.get("at"))) if journal else ()
         visible = (quads if view.whole else [quad for quad in quads if view.sees(graph_of(quad))] for quads in batches)
@@ -49,6 +56,7 @@ def node_routes(node: "Node") -> flask.Blueprint:
     @routes.route("/sparql", methods=["GET", "POST"])
     @allow("read")
     def sparql() -> flask.Response:
+        """Query the embedded store, by the SPARQL 1.1 protocol."""
         request = flask.request
         if node.settings.store:
             raise NotFound("this service has no embedded store; query its --store instead")
@@ -65,17 +73,20 @@ def node_routes(node: "Node") -> flask.Blueprint:
 
     @routes.get("/set-aside")
     def list_set_aside() -> dict[str, Any]:
+        """What is set aside, with the reasons, from the number after `after` on."""
         items = node.aside.items(after=number("after", 0), limit=min(number("limit", 100), 1000))
         fields = ("id", "kind", "what", "reason", "sequence", "time")
         return {"items": [{name: getattr(item, name) for name in fields} for item in items]}
 
     @routes.post("/set-aside/retry")
     def retry_set_aside() -> dict[str, Any]:
+        """Try those items again, or all of them."""
         done, failed = node.aside.retry(json_body(_Numbers).ids)
         return {"done": done, "failed": failed}
 
     @routes.post("/set-aside/drop")
     def drop_set_aside() -> dict[str, Any]:
+        """Give up on those items for good."""
         items = [node.aside.get(each) for each in json_body(_Numbers).ids]
         for item in items:
             node.aside.remove(item.kind, [item.key])

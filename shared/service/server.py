@@ -21,6 +21,7 @@ from shared import tls
 from shared.errors import BadInput, DeltasyncError
 from shared.limits import LONG_POLLS
 from shared.service.folder import DataFolder
+from shared.service.logs import set_up_logging
 from shared.service.node import STOP_SECONDS, Node
 from shared.service.settings import HttpsSettings, NodeSettings
 
@@ -33,8 +34,7 @@ THREADS = LONG_POLLS + 100
 
 def prepare(role: str, settings: NodeSettings) -> DataFolder:
     """Take the data folder, and set this process up for it."""
-    level = settings.log_level.upper()
-    logging.basicConfig(level=level, format="%(asctime)s %(levelname)s %(message)s", force=True)
+    set_up_logging(settings.log_level, settings.log_format, role)
     for chatty in ("apscheduler", "urllib3", "werkzeug"):
         logging.getLogger(chatty).setLevel(logging.ERROR)
     # A thread that feeds the store waits this long for its turn, many times for each request.

@@ -43,5 +43,6 @@ class NodeSettings:
     token_graphs: list[str] = setting("Limit the read token to this graph; * may end it.", [], metavar="IRI")
     retention: RetentionSettings = group(RetentionSettings)
     log_level: Literal["debug", "info", "warning", "error"] = setting("How much to log.", "info")
+    log_format: Literal["text", "json"] = setting("Log lines of text, or one JSON object a line.", "text")
     https: HttpsSettings = group(HttpsSettings)
     client: ClientSettings = group(ClientSettings)

@@ -34,11 +34,14 @@ _STATUSES: dict[type[Exception], int] = {
 }
 
 
-def allow(right: str) -> Callable[[F], F]:
-    """Open a route to tokens with this right, or to `anyone`. Without this, a route is for the admin token alone."""
+def allow(right: str, *, also: Callable[[], bool] | None = None) -> Callable[[F], F]:
+    """Open a route to tokens with this right, or to `anyone`. Without this, a route is for the admin token alone.
+
+    `also` may admit a request that has no such token. That request has no `grant`.
+    """
 
     def mark(view: F) -> F:
-        view.right = right  # type: ignore[attr-defined]
+        view.right, view.also = right, also  # type: ignore[attr-defined]
         return view
 
     return mark
@@ -48,6 +51,11 @@ def allow_all(right: str, routes: flask.Blueprint) -> flask.Blueprint:
     """The same for every route of a blueprint."""
     routes.right = right  # type: ignore[attr-defined]
     return routes
+
+
+def right_of(app: flask.Flask, endpoint: str) -> str:
+    usual = getattr(app.blueprints.get(endpoint.rpartition(".")[0]), "right", "admin")
+    return getattr(app.view_functions[endpoint], "right", usual)
 
 
 def grant() -> Grant:
@@ -96,16 +104,15 @@ def create_app(tokens: Tokens, blueprints: Iterable[flask.Blueprint]) -> flask.F
     app = flask.Flask("deltasync", static_folder=None)
     app.json.sort_keys = False  # type: ignore[attr-defined]
     app.config["MAX_CONTENT_LENGTH"] = REQUEST_BYTES
-    for blueprint in blueprints:
-        app.register_blueprint(blueprint)
 
     @app.before_request
     def authenticate() -> None:
         request = flask.request
+        endpoint = request.endpoint
         # An unknown address needs a token too, but any will do for a 404.
-        usual = getattr(app.blueprints.get(request.blueprint or ""), "right", "admin")
-        right = getattr(app.view_functions[request.endpoint], "right", usual) if request.endpoint else None
-        if right == "anyone":
+        right = right_of(app, endpoint) if endpoint else None
+        also = getattr(app.view_functions[endpoint], "also", None) if endpoint else None
+        if right == "anyone" or (also and also()):
             return
         scheme, _, token = request.headers.get("Authorization", "").partition(" ")
         if scheme.lower() not in ("bearer", "token"):
@@ -128,4 +135,6 @@ def create_app(tokens: Tokens, blueprints: Iterable[flask.Blueprint]) -> flask.F
         log.error("%s %s failed", flask.request.method, flask.request.path, exc_info=error)
         return {"error": "an internal error; the service's log has the details"}, 500, {}
 
+    for blueprint in blueprints:  # last, so that their hooks run after `authenticate`
+        app.register_blueprint(blueprint)
     return app

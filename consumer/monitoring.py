@@ -1,0 +1,90 @@
+"""How far a replica is behind, whether it is ready, and the consumer's own checks."""
+
+import time
+from collections.abc import Iterator
+from email.utils import parsedate_to_datetime
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from shared.errors import DeltasyncError
+from shared.feed.client import FeedClient
+from shared.http import CONNECT_SECONDS, reaching, reason_of
+from shared.monitoring.checks import check_folder
+from shared.monitoring.findings import Finding, duration
+from shared.monitoring.times import seconds_behind, since, time_after
+
+if TYPE_CHECKING:
+    from consumer.service import Consumer
+
+CLOCK_SECONDS = 10
+
+
+def attach(consumer: "Consumer") -> None:
+    consumer.reporters.append(partial(_status, consumer))
+    consumer.monitor.objections.append(partial(_objection, consumer))
+    check = _check_producer if isinstance(consumer.follower.feed, FeedClient) else _check_other_producer
+    consumer.monitor.checks["producer"] = partial(check, consumer)
+    if folder := consumer.settings.files:
+        consumer.monitor.checks["files folder"] = partial(check_folder, "files folder", folder, writes=True)
+
+
+def lag_seconds(consumer: "Consumer") -> float:
+    """For how long the replica may have lacked a change that the producer has."""
+    journal, replica = consumer.data_journal(), consumer.follower.replica
+    applied = replica.sequence if replica else 0
+    lags = [seconds_behind(journal, applied), since(consumer.polling.failing_since)]
+    lags.append(since(consumer.replica_keeper.replay_worker.failing_since))  # its store may be gone, or wiped
+    if journal and consumer.replica_keeper.catching_up and (received := journal.head().sequence):
+        lags.append(since(time_after(journal, received - 1)))
+    return max(lags)
+
+
+def _status(consumer: "Consumer") -> dict[str, Any]:
+    history = seconds_behind(consumer.data_journal(), consumer.replica_keeper.history_sequence)
+    return {"lag_seconds": lag_seconds(consumer), "history_lag_seconds": history}
+
+
+def _objection(consumer: "Consumer", allowed: float) -> str | None:
+    if not consumer.polling.done_at:
+        return "the consumer has not reached the end of its producer's log since it started"
+    if consumer.notes.get("starting_over"):
+        return "the consumer is starting over"
+    return f"the replica is {duration(lag)} behind" if (lag := lag_seconds(consumer)) > allowed else None
+
+
+def _check_producer(consumer: "Consumer") -> Iterator[Finding]:
+    url, journal = consumer.producer_url, consumer.data_journal()
+    head = journal.head() if journal else None
+    query: dict[str, Any] = {"after": head.sequence, "log": head.log, "hash": head.hash} if head else {}
+    try:
+        with reaching(url), consumer.producer_session() as session:
+            options: dict[str, Any] = {"timeout": CONNECT_SECONDS, "stream": True}
+            with session.get(f"{url}/feed", params=query, **options) as feed:
+                status, date = feed.status_code, feed.headers.get("Date")
+                reason = "" if feed.ok else reason_of(feed)
+    except DeltasyncError as error:
+        fix = "Start the producer with a --host that this machine can reach, and give its address in --from."
+        yield Finding("producer", "fault", str(error), fix)
+        return
+    if status in (401, 403):
+        fix = "Set DELTASYNC_TOKEN here to the content of tokens/read in the producer's data folder, and restart."
+        yield Finding("producer", "fault", f"{url} refuses our token", fix)
+    elif status == 409:
+        fix = "If the producer is right, run `deltasync start-over` here. If not, correct --from."
+        yield Finding("producer", "fault", reason, fix)
+    elif status not in (200, 410):  # past what is pruned, it goes on from a snapshot
+        yield Finding("producer", "fault", reason, "Give the producer's own address in --from.")
+    else:
+        yield Finding("producer", "ok", f"{url} takes our token" + (", and has the log that we follow" if head else ""))
+        if date and (apart := abs(parsedate_to_datetime(date).timestamp() - time.time())) > CLOCK_SECONDS:
+            text = f"the producer's clock is {duration(apart)} off ours, so lag and readiness are too"
+            yield Finding("clock", "warning", text, "Run a time service, such as chrony, on both hosts.")
+
+
+def _check_other_producer(consumer: "Consumer") -> Iterator[Finding]:
+    try:
+        consumer.follower.feed.identify()
+    except DeltasyncError as error:
+        yield Finding("producer", "fault", str(error), "Check --from, the --lblod-* options and DELTASYNC_LBLOD_KEY.")
+    else:
+        yield Finding("producer", "ok", f"{consumer.producer_url} answers in the lblod protocol")

@@ -1,0 +1,255 @@
+"""Send changes to a producer, and read the feed of any service. `docs/client.md` has examples."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Self, TypeAlias, TypeVar, overload
+from urllib.parse import quote
+
+import msgspec
+import requests
+
+from shared import changes, terms
+from shared.errors import BadInput, Diverged, Outage, Refused
+from shared.feed import pages
+from shared.feed.client import FeedClient
+from shared.http import CONNECT_SECONDS, check_url, new_session, per_thread, reaching, reason_of
+from shared.journal import blocks
+from shared.monitoring import READER_HEADER
+from shared.retry import retry
+from shared.service.settings import ClientSettings
+from shared.spool import Spool
+
+if TYPE_CHECKING:
+    import rdflib
+
+__all__ = [
+    *("IRI", "Blank", "Literal", "Change", "Client", "ClientSettings", "Feed", "Position", "Receipt", "to_rdflib"),
+    *("BadInput", "DeltasyncError", "Diverged", "Outage", "Refused"),
+]
+
+T = TypeVar("T")
+
+WAIT_SECONDS = 20
+ANSWER_SECONDS = 300
+
+_FAILURES = {400: BadInput, 413: BadInput, 409: Diverged, 410: Diverged, 429: Outage}
+
+
+class IRI(str):
+    __slots__ = ()
+
+
+class Blank(str):
+    """A blank node's label. The producer gives each label one IRI."""
+
+    __slots__ = ()
+
+
+class Literal(NamedTuple):
+    text: str
+    datatype: str | None = None
+    language: str | None = None
+
+
+Term: TypeAlias = IRI | Literal
+AnyTerm: TypeAlias = "IRI | Blank | Literal | rdflib.term.Node"
+Statement: TypeAlias = "tuple[AnyTerm, AnyTerm, AnyTerm] | tuple[AnyTerm, AnyTerm, AnyTerm, AnyTerm | None]"
+
+
+class Position(NamedTuple):
+    """A place in a log, as one token sees it. Keep it as `str(position)`."""
+
+    log: str
+    sequence: int
+    hash: str
+    view: str
+
+    def __str__(self) -> str:
+        return ":".join(map(str, self))
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        if not (found := re.fullmatch(r"([0-9a-f]{32}):([0-9]{1,18}):([0-9a-f]{64}):(\w+)", text.strip())):
+            raise BadInput(f"{text[:200]!r} is no position: give a sequence number, or what str(position) gave")
+        return cls(found[1], int(found[2]), found[3], found[4])
+
+
+@dataclass(slots=True)
+class Change(Generic[T]):
+    """An insert has no `old` value, a delete no `new` one, and an update has both."""
+
+    position: Position
+    time: datetime
+    origin: str
+    graph: T
+    subject: T
+    predicate: T
+    old: T | None
+    new: T | None
+
+    @property
+    def sequence(self) -> int:
+        return self.position.sequence
+
+
+class Illegal(msgspec.Struct, frozen=True):
+    quad: str
+    reason: str
+
+
+class Receipt(msgspec.Struct, frozen=True):
+    """The changes are on the producer's disk, up to number `sequence`, but for the quads in `set_aside`."""
+
+    sequence: int
+    set_aside: tuple[Illegal, ...] = ()
+
+
+class Client:
+    """`token` is the webhook token to send, a read token to read, or the admin token for both.
+
+    With a `name`, the service lists this reader among its consumers, and shows its lag.
+    """
+
+    def __init__(self, url: str, token: str, *, name: str | None = None, tls: ClientSettings | None = None) -> None:
+        self.url = check_url(url).rstrip("/")
+        self._token, self._name, self._tls = token.strip(), name, tls
+        self._session = per_thread(self._new_session)
+
+    def send(
+        self, *, insert: Iterable[Statement] = (), delete: Iterable[Statement] = (), graph: str | None = None
+    ) -> Receipt:
+        """Record one change set, deletes first. `graph` is for the triples that name none.
+
+        After an `Outage` it may or may not be recorded. Sending it again leaves the same data.
+        """
+        named = IRI(graph) if graph else None
+        body = {"deletes": [_sent(each, named) for each in delete], "inserts": [_sent(each, named) for each in insert]}
+        try:
+            data = msgspec.json.encode([body], enc_hook=str.__str__)
+        except UnicodeEncodeError as error:
+            raise BadInput(f"a term is no Unicode text: {error}") from None
+        answer = self._request("POST", "/delta", data=data, headers={"Content-Type": "application/json"})
+        return msgspec.json.decode(answer.content, type=Receipt)
+
+    @overload
+    def changes(self, after: Position | str | int = 0, *, follow: bool = False) -> "Feed[Term]": ...
+
+    @overload
+    def changes(
+        self, after: Position | str | int = 0, *, follow: bool = False, terms: Callable[[Term], T]
+    ) -> "Feed[T]": ...
+
+    def changes(
+        self, after: Position | str | int = 0, *, follow: bool = False, terms: Callable[[Term], Any] | None = None
+    ) -> "Feed[Any]":
+        """The changes after a position, in order: up to the log's end, or with `follow` for ever, through outages.
+
+        `terms=to_rdflib` gives rdflib's terms. A bare sequence number cannot tell that the log is another by now.
+        """
+        start = (
+            after
+            if isinstance(after, Position)
+            else Position.parse(after)
+            if isinstance(after, str)
+            else self._at(after)
+        )
+        convert = (lambda term: terms(_plain(term))) if terms else _plain
+        return Feed(FeedClient(self.url, self._session), start, follow, convert)
+
+    def _at(self, sequence: int) -> Position:
+        """From the heading of the page after that number. The rest of it is left unread."""
+        with self._request("GET", "/feed", params={"after": sequence}, stream=True) as answer, reaching(self.url):
+            header, _ = pages.read(chunk.decode(errors="replace") for chunk in answer.iter_content(1024))
+        return _position(header.start, header.view)
+
+    def _request(self, method: str, path: str, **options: Any) -> requests.Response:
+        with reaching(self.url):
+            # A redirected POST would arrive as a GET.
+            options |= {"timeout": (CONNECT_SECONDS, ANSWER_SECONDS), "allow_redirects": False}
+            answer = self._session().request(method, self.url + path, **options)
+            if (status := answer.status_code) != 200:
+                raise _FAILURES.get(status, Outage if status >= 500 else Refused)(reason_of(answer))
+        return answer
+
+    def _new_session(self) -> requests.Session:
+        session = new_session(self.url, self._token, self._tls)
+        if self._name:
+            session.headers[READER_HEADER] = quote(self._name)
+        return session
+
+
+class Feed(Generic[T]):
+    """Iterate over it, and later again for what is new. `position` also passes changes that the token cannot see."""
+
+    def __init__(self, feed: FeedClient, after: Position, follow: bool, convert: Callable[[str], T]) -> None:
+        self.position = after
+        self._feed, self._follow = feed, follow
+        self._convert, self._cached = convert, lru_cache(maxsize=4096)(convert)
+
+    def __iter__(self) -> Iterator[Change[T]]:
+        convert, cached = self._convert, self._cached
+        while True:
+            end, more, texts = retry(self._page, attempts=None if self._follow else 1)
+            for text in texts:
+                run = blocks.parse_run(*blocks.split_runs(text)[0])
+                commit = run.commit
+                time = datetime.fromtimestamp(commit.time / 1000, UTC)
+                for sequence, graph, subject, predicate, old, new in run.changes():
+                    self.position = here = Position(end.log, sequence, commit.hash, end.view)
+                    values = None if old is None else convert(old), None if new is None else convert(new)
+                    yield Change(here, time, commit.origin, cached(graph), cached(subject), cached(predicate), *values)
+            self.position = end
+            if not (more or self._follow):
+                return
+
+    def _page(self) -> tuple[Position, bool, Spool]:
+        """All of it first: only its end tells whether it is whole, and fits the chain."""
+        start, view = changes.Position(*self.position[:3]), self.position.view
+        with self._feed.page(start, view, WAIT_SECONDS if self._follow else 0) as (header, runs):
+            texts = Spool(blocks.format_run(run) for run in runs if run.text)
+        return _position(header.end, header.view), header.full, texts
+
+
+def to_rdflib(term: Term) -> "rdflib.URIRef | rdflib.Literal":
+    """With the text as it is in the log. Left to itself, rdflib would turn "01" into "1"."""
+    import rdflib
+
+    if isinstance(term, IRI):
+        return rdflib.URIRef(term)
+    return rdflib.Literal(term.text, term.language, term.datatype, normalize=False)
+
+
+def _position(place: changes.Position, view: str) -> Position:
+    return Position(place.log, place.sequence, place.hash, view)
+
+
+def _plain(term: str) -> Term:
+    return IRI(term[1:-1]) if term[0] == "<" else Literal(*terms.split_literal(term))
+
+
+def _sent(statement: Statement, graph: IRI | None) -> dict[str, Any]:
+    if len(statement) not in (3, 4):
+        raise BadInput(f"expected a triple or a quad, not {statement!r:.200}")
+    found = dict(zip(("subject", "predicate", "object"), map(_json, statement[:3]), strict=True))
+    own = statement[3] if len(statement) == 4 else None
+    own = getattr(own, "identifier", own)  # rdflib may give a quad's graph as a Graph
+    if own is not None and str(own) != "urn:x-rdflib:default":
+        return found | {"graph": _json(own)}
+    return found | {"graph": _json(graph)} if graph else found
+
+
+def _json(term: Any) -> dict[str, Any]:
+    if isinstance(term, IRI | Blank):
+        return {"type": "uri" if isinstance(term, IRI) else "bnode", "value": term}
+    if isinstance(term, Literal) and isinstance(term.text, str):
+        return {"type": "literal", "value": term.text, "datatype": term.datatype, "xml:lang": term.language}
+    import rdflib
+
+    if isinstance(term, rdflib.Literal):
+        return _json(Literal(str(term), term.datatype, term.language))
+    if isinstance(term, rdflib.URIRef | rdflib.BNode):
+        return _json(IRI(term) if isinstance(term, rdflib.URIRef) else Blank(term))
+    raise BadInput(f'{term!r:.200} is no term: write IRI("..."), Literal("...") or Blank("..."), or use rdflib\'s')

@@ -1,0 +1,62 @@
+"""The playground's page and routes, behind the same sign-in as a service's."""
+
+import secrets
+from typing import Annotated, Any
+
+import flask
+import msgspec
+
+from deltasync.demo.playground import Playground
+from shared.database import Database
+from shared.limits import MB
+from shared.pages.routes import page_routes
+from shared.pages.sessions import Sessions
+from shared.service.named import NamedTokens
+from shared.service.tokens import Grant, Tokens
+from shared.service.web import create_app, json_body
+
+UPLOAD_BYTES = 500 * MB
+
+
+class _Record(msgspec.Struct):
+    title: Annotated[str, msgspec.Meta(min_length=1, max_length=1000)]
+    iri: str | None = None
+
+
+class _Named(msgspec.Struct):
+    iri: str
+
+
+def playground_app(playground: Playground, token: str, database: Database) -> flask.Flask:
+    routes = flask.Blueprint("playground", __name__)
+
+    @routes.get("/records")
+    def records() -> dict[str, Any]:
+        services = {"producer": playground.producer.url, "consumer": playground.consumer.url}
+        return {
+            **playground.records(),
+            "sign_in": {name: f"{url}/sign-in#token={token}" for name, url in services.items()},
+        }
+
+    @routes.post("/records")
+    def save() -> dict[str, Any]:
+        record = json_body(_Record)
+        return playground.save(record.iri, record.title)
+
+    @routes.post("/records/delete")
+    def delete() -> dict[str, Any]:
+        return playground.delete(json_body(_Named).iri)
+
+    @routes.post("/records/file")
+    def upload() -> dict[str, Any]:
+        flask.request.max_content_length = UPLOAD_BYTES
+        return playground.upload(flask.request.args.get("name") or "a file", flask.request.stream)
+
+    @routes.post("/records/burst")
+    def burst() -> dict[str, Any]:
+        return playground.burst()
+
+    tokens = Tokens(NamedTokens(database))
+    tokens.add(token, Grant("admin", frozenset({"admin"})))
+    sessions = Sessions(secrets.token_hex(), secrets.token_hex)
+    return create_app(tokens, [routes, page_routes(tokens, "demo", sessions)])

@@ -1,0 +1,72 @@
+"""Whether webhooks arrive, and the producer's other checks."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from shared.monitoring.checks import check_folder
+from shared.monitoring.findings import Finding, counted, duration
+from shared.monitoring.times import since
+
+if TYPE_CHECKING:
+    from producer.service import Producer
+
+QUIET_SECONDS = 86400
+RULE = (
+    'Give delta-notifier a rule whose callback is POST /delta?token=... here, with resourceFormat "v0.0.1", and '
+    "restart it. `deltasync doctor --through URL` tests the way from a write to the webhook."
+)
+
+_NOTE = "webhooks"
+_REFUSALS = {
+    "401": "The notifier's rule must end in ?token= and the content of tokens/webhook in the data folder.",
+    "403": "The notifier's rule has another of our tokens. Give it the content of tokens/webhook in the data folder.",
+    "413": "Raise --max-body.",
+    "503": "Make room on the disk, and set `retry` in the notifier's rule.",
+}
+
+
+def attach(producer: "Producer") -> None:
+    webhooks = Webhooks(producer)
+    producer.reporters.append(webhooks.status)
+    producer.monitor.savers.append(webhooks.save)
+    producer.monitor.checks["webhooks"] = webhooks.check
+    if folder := producer.settings.files:
+        producer.monitor.checks["files folder"] = partial(check_folder, "files folder", folder, writes=False)
+
+
+class Webhooks:
+    def __init__(self, producer: "Producer") -> None:
+        self._producer, self._notes = producer, producer.notes
+
+    def status(self) -> dict[str, Any]:
+        latest = self._latest()
+        refused = max((moment for status, moment in latest.items() if status != "200"), default=None)
+        return {"last_webhook": latest.get("200"), "last_refused_webhook": refused}
+
+    def save(self) -> None:
+        if (latest := self._latest()) != self._notes.get(_NOTE, {}):
+            self._notes.set(_NOTE, latest)
+
+    def check(self) -> Iterator[Finding]:
+        latest = self._latest()
+        last = max(latest, key=latest.__getitem__, default=None)
+        if last is None:
+            yield Finding("webhooks", "warning", "no webhook has arrived yet", RULE)
+        elif last != "200":
+            refused = self._producer.refusals.status()
+            text = f"the last webhook got {last}; {counted(refused['refused'], 'refusal')} in all"
+            fix = _REFUSALS.get(last, "The bodies and the reasons are in refused/ in the data folder. " + RULE)
+            yield Finding("webhooks", "fault", text, fix)
+        elif (quiet := since(latest[last])) > QUIET_SECONDS:
+            yield Finding("webhooks", "warning", f"no webhook has arrived for {duration(quiet)}", RULE)
+        else:
+            yield Finding("webhooks", "ok", f"the last one arrived {duration(quiet)} ago")
+
+    def _latest(self) -> dict[str, float]:
+        """For each status, when the webhook last answered with it."""
+        latest: dict[str, float] = self._notes.get(_NOTE, {})
+        for (route, status), answers in self._producer.monitor.traffic.answers().items():
+            if route == "/delta":
+                latest[str(status)] = max(answers.latest, latest.get(str(status), 0))
+        return latest

@@ -1,0 +1,59 @@
+"""Watches one node."""
+
+import secrets
+import time
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any
+
+from shared.monitoring.checks import common_checks
+from shared.monitoring.findings import Finding
+from shared.monitoring.readers import Readers
+from shared.monitoring.routes import monitoring_routes
+from shared.monitoring.times import seconds_behind
+from shared.monitoring.traffic import Traffic
+from shared.pages.routes import page_routes
+from shared.pages.sessions import Sessions
+
+if TYPE_CHECKING:
+    from shared.service.node import Node
+
+SAVE_SECONDS = 15
+
+
+class Monitor:
+    """Gives every kind of node its web page, metrics, readiness and checks."""
+
+    def __init__(self, node: "Node") -> None:
+        self.started = time.time()
+        self.traffic = Traffic()
+        self.readers = Readers(node.database, node.journal)
+        # What `deltasync doctor` runs, by what each one checks.
+        self.checks: dict[str, Callable[[], Iterable[Finding]]] = common_checks(node)
+        # Each is given the seconds of lag that are allowed, and may name a reason not to send requests here.
+        self.objections: list[Callable[[float], str | None]] = []
+        # Each is called now and then, and at the end, to save what was only counted in memory.
+        self.savers: list[Callable[[], None]] = [self.readers.save]
+        self._node = node
+
+        sessions = Sessions(node.journal.id, self._session_secret)
+        node.routes += [monitoring_routes(node, self), page_routes(node.tokens, node.role, sessions)]
+        node.reporters.append(self._status)
+        node.closers.append(self._save)
+        node.every(SAVE_SECONDS, "monitoring", self._save, first=SAVE_SECONDS)
+
+    def _session_secret(self) -> str:
+        with self._node.database.write():
+            if not (secret := self._node.notes.get("session_secret")):
+                self._node.notes.set("session_secret", secret := secrets.token_hex(32))
+        return str(secret)
+
+    def _save(self) -> None:
+        for save in self.savers:
+            save()
+
+    def _status(self) -> dict[str, Any]:
+        node = self._node
+        return {
+            "history_lag_seconds": seconds_behind(node.journal, node.keeper.history_sequence),
+            "consumers": self.readers.status(),
+        }

@@ -1,0 +1,34 @@
+"""Nodes in this process, reached as a client would."""
+
+import contextlib
+import threading
+
+from werkzeug.serving import WSGIRequestHandler, make_server
+
+
+class _Quiet(WSGIRequestHandler):
+    def log(self, *_):
+        pass
+
+
+@contextlib.contextmanager
+def served(app, port=0):
+    """The app's address on loopback."""
+    server = make_server("127.0.0.1", port, app, threaded=True, request_handler=_Quiet)
+    threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+    try:
+        yield f"http://127.0.0.1:{server.port}"
+    finally:
+        server.shutdown()
+        server.server_close()
+
+
+def token_of(node, name="admin"):
+    return node.folder.token(name, None)
+
+
+def client_of(node, name="admin"):
+    """Flask's test client, with one of the node's own tokens."""
+    client = node.app.test_client()
+    client.environ_base["HTTP_AUTHORIZATION"] = f"Bearer {token_of(node, name)}"
+    return client

@@ -9,6 +9,7 @@ services:
     environment:
       # History goes straight to Virtuoso. Through `database` it would be slow, and come back as deltas.
       DELTASYNC_STORE: http://triplestore:8890/sparql
+      DELTASYNC_SOURCE: http://triplestore:8890/sparql
       DELTASYNC_FILES: /share
       DELTASYNC_WEBHOOK_TOKEN: ${DELTASYNC_WEBHOOK_TOKEN:?run make env first}
       DELTASYNC_TOKEN: ${DELTASYNC_TOKEN:?run make env first}

@@ -5,7 +5,6 @@ import shutil
 import threading
 import time
 import uuid
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
@@ -24,16 +23,21 @@ class Refusals:
         self._folder, self._tally = folder, tally
         self._keeping = threading.Lock()
         self._last: str | None = None
-        # Each is told the status of every refusal.
-        self.listeners: list[Callable[[int], None]] = []
 
     def count(self, status: int, reason: str) -> None:
         self._tally.add({str(status): 1})
         if reason != self._last:
             log.warning("refused a webhook body with %d: %s", status, reason)
         self._last = reason
-        for listener in self.listeners:
-            listener(status)
+
+    def total(self) -> int:
+        return sum(self._tally.counts().values())
+
+    def saved_total(self) -> int:
+        """A total that no crash can lower again."""
+        total = self.total()
+        self._tally.save()
+        return total
 
     def keep(self, body: IO[bytes], reason: str) -> None:
         """Up to the total; the first bodies stay, since they show how the trouble began."""

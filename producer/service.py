@@ -6,6 +6,7 @@ from producer import monitoring
 from producer.dpn import feature as dpn
 from producer.intake import Intake
 from producer.outward import routes as outward
+from producer.reconcile import feature as reconcile
 from producer.refusals import Refusals
 from producer.routes import producer_routes, webhook_routes
 from producer.rules import Rules
@@ -28,6 +29,7 @@ FEATURES: list[Callable[["Producer"], None]] = [
     lambda node: transfers.attach(node, node.settings.transfer),
     retention.attach,
     outward.attach,
+    reconcile.attach,
 ]
 
 

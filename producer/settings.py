@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from producer.reconcile.settings import ReconcileSettings
 from shared.dpn.settings import BagSettings
 from shared.limits import BODY_BYTES, MB
 from shared.service.settings import NodeSettings
@@ -31,5 +32,6 @@ class ProducerSettings(NodeSettings):
     public_graph: list[str] = setting("Publish as LDES and lblod files to anyone; * may end it.", [], metavar="IRI")
     webhook_token: str | None = secret("The token for POST /delta.")
     rules: RuleSettings = group(RuleSettings)
+    reconcile: ReconcileSettings = group(ReconcileSettings)
     bags: BagSettings = group(BagSettings)
     transfer: TransferSettings = group(TransferSettings)

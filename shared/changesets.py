@@ -10,7 +10,7 @@ import msgspec
 
 from shared import changes
 from shared.spool import Spool, partition
-from shared.terms import Quad, split_quad, to_json
+from shared.terms import Quad, slot_of, split_quad, to_json
 
 
 @dataclass
@@ -46,16 +46,16 @@ def _joined(change_sets: Iterable[ChangeSet]) -> Iterator[ChangeSet]:
 
 def _paired(change_set: ChangeSet) -> Iterator[str]:
     deletes, inserts = change_set.deletes, change_set.inserts
-    if len(deletes) == len(inserts) == 1 and _slot(old := next(iter(deletes))) == _slot(new := next(iter(inserts))):
+    if len(deletes) == len(inserts) == 1 and slot_of(old := next(iter(deletes))) == slot_of(new := next(iter(inserts))):
         return iter([changes.update(old, new)])
     rows = Spool(chain(("D" + quad for quad in deletes), ("A" + quad for quad in inserts)))
     deleted, updated, inserted = Spool(), Spool(), Spool()
-    for part in partition(rows, lambda row: _slot(row[1:])):
-        counts = Counter(row[0] + _slot(row[1:]) for row in part)
+    for part in partition(rows, lambda row: slot_of(row[1:])):
+        counts = Counter(row[0] + slot_of(row[1:]) for row in part)
         olds = {}
         for row in part:
             quad = row[1:]
-            slot = _slot(quad)
+            slot = slot_of(quad)
             if counts["D" + slot] == counts["A" + slot] == 1:
                 if row[0] == "D":
                     olds[slot] = quad
@@ -66,11 +66,6 @@ def _paired(change_set: ChangeSet) -> Iterator[str]:
             else:
                 inserted.append(changes.insert(quad))
     return chain(deleted, updated, inserted)
-
-
-def _slot(quad: Quad) -> str:
-    """Subject, predicate and graph."""
-    return quad[: quad.index(" ", quad.index(" ") + 1)] + quad[quad.rindex(" ") :]
 
 
 def delta_json(change_sets: Iterable[ChangeSet]) -> bytes:

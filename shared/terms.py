@@ -91,6 +91,11 @@ def subject_of(quad: Quad) -> Term:
     return quad[: quad.index(" ")]
 
 
+def slot_of(quad: Quad) -> str:
+    """Subject, predicate and graph."""
+    return quad[: quad.index(" ", quad.index(" ") + 1)] + quad[quad.rindex(" ") :]
+
+
 def graph_of(quad: Quad) -> Term:
     return quad[quad.rfind(" ") + 1 :]
 

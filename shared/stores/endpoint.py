@@ -46,7 +46,9 @@ class Endpoint:
     def __init__(self, url: str, user: str | None = None, password: str | None = None, *, sudo: bool = True) -> None:
         parts = urlsplit(check_url(url))
         self.url = parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
-        self._user, self._password = user or unquote(parts.username or ""), password or unquote(parts.password or "")
+        # Those in the address win, so that a source and a store can have different ones.
+        self._user = unquote(parts.username or "") or user or ""
+        self._password = unquote(parts.password or "") or password or ""
         self._headers = {"mu-auth-sudo": "true"} if sudo else {}
         self._auth: AuthBase | None = None
         self._session = per_thread(lambda: new_session(self.url))

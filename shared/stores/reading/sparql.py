@@ -35,8 +35,8 @@ _VIRTRDF = "http://www.openlinksw.com/schemas/virtrdf#"
 class SparqlReader:
     stable_labels = False
 
-    def __init__(self, endpoint: Endpoint, requests: int = 2) -> None:
-        self._endpoint, self._requests = endpoint, requests
+    def __init__(self, endpoint: Endpoint, requests: int = 2, default_graph: Term | None = None) -> None:
+        self._endpoint, self._requests, self._default_graph = endpoint, requests, default_graph
 
     @cached_property
     def spelling(self) -> Spelling:
@@ -47,9 +47,16 @@ class SparqlReader:
         answer = select(f'SELECT ?v WHERE {{ VALUES ?v {{ "5"^^<{XSD}int> }} }}')
         return OXIGRAPH if answer == [{"v": f'"5"^^<{XSD}integer>'}] else EXACT
 
+    @cached_property
+    def _any_quad(self) -> str:
+        if not self._default_graph or self.spelling is VIRTUOSO:  # which has only named graphs
+            return ANY_QUAD
+        unnamed = f"?s ?p ?o FILTER NOT EXISTS {{ GRAPH ?named {{ ?s ?p ?o }} }} BIND({self._default_graph} AS ?g)"
+        return f"{{ {ANY_QUAD} }} UNION {{ {unnamed} }}"
+
     def graphs(self) -> list[Term]:
         # Virtuoso 7.2.5 groups several hundred times faster than it answers DISTINCT.
-        counted = f"{{ SELECT ?g (COUNT(*) AS ?quads) WHERE {{ {ANY_QUAD} }} GROUP BY ?g }}"
+        counted = f"{{ SELECT ?g (COUNT(*) AS ?quads) WHERE {{ {self._any_quad} }} GROUP BY ?g }}"
         pages = in_parts(partial(self._select, "?g ?quads"), counted, "STR(?g)")
         return [row["g"] for rows in pages for row in rows]
 
@@ -57,15 +64,15 @@ class SparqlReader:
         return self._read(chain.from_iterable(map(self._pages, self._among("?g", graphs))))
 
     def about(self, subjects: Iterable[Term]) -> Iterator[list[Quad]]:
-        return self._read(f"{some} {ANY_QUAD}" for some in self._among("?s", subjects))
+        return self._read(f"{some} {self._any_quad}" for some in self._among("?s", subjects))
 
     def _pages(self, graphs: str) -> Iterator[str]:
         """Patterns that together match each quad of those graphs once."""
-        subjects = f"{{ SELECT DISTINCT ?s WHERE {{ {graphs} {ANY_QUAD} FILTER(isIRI(?s)) }} }}"
+        subjects = f"{{ SELECT DISTINCT ?s WHERE {{ {graphs} {self._any_quad} FILTER(isIRI(?s)) }} }}"
         for rows in in_parts(partial(self._select, "?s"), subjects, "STR(?s)"):
             for some in self._among("?s", (row["s"] for row in rows)):
-                yield f"{some} {graphs} {ANY_QUAD}"
-        yield f"{graphs} {ANY_QUAD} FILTER(isBlank(?s))"
+                yield f"{some} {graphs} {self._any_quad}"
+        yield f"{graphs} {self._any_quad} FILTER(isBlank(?s))"
 
     def _read(self, patterns: Iterable[str]) -> Iterator[list[Quad]]:
         """Fetches a few pages ahead of the caller."""

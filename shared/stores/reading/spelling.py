@@ -59,14 +59,18 @@ class Spelling:
         if subjects := {terms.subject_of(quad) for quad in (*missing, *stray) if '"' in quad}:
             agreed = [quad for quad in stored if terms.subject_of(quad) in subjects]
             agreed = [quad for quad in agreed if quad in logged or only_stored[quad] in shared]
-            keys, places = set(map(self.key, agreed)), set(map(self._place, agreed))
-            missing = [quad for quad in missing if only_logged[quad] not in keys and self._place(quad) not in places]
+            keys, places = set(map(self.key, agreed)), set(map(self.place, agreed))
+            missing = [quad for quad in missing if only_logged[quad] not in keys and self.place(quad) not in places]
             stray = [quad for quad in stray if only_stored[quad] not in keys]
         return missing, stray
 
-    def _place(self, quad: Quad) -> Hashable:
-        subject, predicate, value, graph = split_quad(self.key(quad))
-        return subject, predicate, self.merged(value) if self.merged else value, graph
+    def place(self, quad: Quad) -> Hashable:
+        """Equal for quads of which the store holds one at most, so that a change to one may change the other."""
+        quad = self.key(quad)
+        if not self.merged or '"^^' not in quad:
+            return quad
+        subject, predicate, value, graph = split_quad(quad)
+        return subject, predicate, self.merged(value), graph
 
 
 def from_virtuoso(term: Term) -> Term:

@@ -101,12 +101,12 @@ class _Names(dict[str, Term]):
 
     def __missing__(self, name: str) -> Term:
         if name[0] == "<":
-            term = bracketed(terms.unescape(name[1:-1])) if "\\" in name or " " in name else name
+            term = bracketed(_unescaped(name[1:-1])) if "\\" in name or " " in name else name
         elif name.startswith("_:"):
             term = "_:" + name[2:].removeprefix("v")
         else:
             prefix, _, local = name.partition(":")
-            term = bracketed(terms.unescape(self._prefixes[prefix] + local))
+            term = bracketed(_unescaped(self._prefixes[prefix] + local))
         self[name] = term
         return term
 
@@ -122,5 +122,11 @@ def _value(names: _Names, value: str, number_type: str) -> Term:
     if value[0] != '"':
         return names[value]
     text, _, suffix = value.rpartition('"')
-    quoted = terms.quote(terms.unescape(text[1:])) if "\\" in text else text + '"'
+    quoted = terms.quote(_unescaped(text[1:])) if "\\" in text else text + '"'
     return from_virtuoso(f"{quoted}^^{names[suffix[2:]]}") if suffix[:1] == "^" else quoted + suffix
+
+
+def _unescaped(text: str) -> str:
+    """Virtuoso stores any code point, halves of surrogate pairs too."""
+    decoded = text.encode("ascii", "backslashreplace").decode("unicode_escape")
+    return decoded.encode("utf-16", "surrogatepass").decode("utf-16", "replace")

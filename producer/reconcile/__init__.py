@@ -1,0 +1,1 @@
+"""Compares the log with its source store, and appends what the webhook missed."""

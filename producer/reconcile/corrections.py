@@ -1,0 +1,88 @@
+"""Changes that would make the log equal its source, from when they are found until they are appended."""
+
+from collections.abc import Iterator
+
+from producer.reconcile.source import Source
+from producer.reconcile.touches import Touches
+from shared.changes import Row
+from shared.changesets import ChangeSet, changes_of
+from shared.journal.buckets import BUCKETS, Buckets
+from shared.journal.draft import Draft
+from shared.journal.journal import Journal
+from shared.terms import Quad
+
+COMMIT_CHANGES = 2000
+
+Batch = dict[int, list[Row]]  # by bucket
+
+
+class Corrections:
+    """Make it before the source is read. A quad that the log has touched since then is never corrected.
+
+    So a change that is newer than our view of the source is either in the log already, and wins by that rule, or it
+    arrives after the correction, and wins by its order.
+    """
+
+    def __init__(self, journal: Journal, source: Source) -> None:
+        self.sequence = journal.head().sequence
+        self.found = 0
+        self._journal, self._source = journal, source
+        self._rows = Buckets(skip=2)
+        self._since = Touches(journal, source.spelling, self.sequence)
+        self._recent: Touches | None = None
+
+    def add(self, deletes: list[Quad], inserts: list[Quad]) -> None:
+        self._rows.add([*("D " + quad for quad in sorted(deletes)), *("A " + quad for quad in sorted(inserts))])
+        self.found += len(deletes) + len(inserts)
+
+    def standing(self) -> Iterator[tuple[int, list[Row]]]:
+        """For each bucket, those that no delta has overtaken."""
+        self._since.follow()
+        for bucket in range(BUCKETS):
+            if rows := self._since.untouched(bucket, self._rows[bucket]):
+                yield bucket, rows
+
+    def announced(self, bucket: int, deletes: list[Quad]) -> set[Quad]:
+        """Those for which a delete did arrive lately, but ahead of their insert."""
+        return set(self._spellings(bucket, ["D " + quad for quad in deletes], "D"))
+
+    def confirmed(self) -> Iterator[Batch]:
+        """Those that a second look at the source bears out, a commit's worth at a time."""
+        batch: Batch = {}
+        size = 0
+        for bucket, rows in self.standing():
+            batch[bucket] = rows
+            if (size := size + len(rows)) >= COMMIT_CHANGES:
+                yield self._confirm(batch)
+                batch, size = {}, 0
+        if batch:
+            yield self._confirm(batch)
+
+    def append(self, batch: Batch) -> ChangeSet:
+        """Record what still stands of the batch as one commit, and return that."""
+        self._since.follow()  # so that little is left to read while webhooks wait
+        with self._journal.database.write():
+            self._since.follow()
+            change_set = as_change_set({bucket: self._since.untouched(bucket, rows) for bucket, rows in batch.items()})
+            if change_set.deletes or change_set.inserts:
+                self._journal.append(Draft("reconcile", changes_of([change_set])))
+        return change_set
+
+    def _confirm(self, batch: Batch) -> Batch:
+        held = self._source.holds([row[2:] for rows in batch.values() for row in rows])
+        confirmed = {}
+        for bucket, rows in batch.items():
+            rows = [row for row in rows if (row[2:] in held) == (row[0] == "A")]
+            # The store may have rounded a value that the log once had in full.
+            written = self._spellings(bucket, [row for row in rows if row[0] == "A"], "A")
+            confirmed[bucket] = list(dict.fromkeys(row[:2] + written.get(row[2:], row[2:]) for row in rows))
+        return confirmed
+
+    def _spellings(self, bucket: int, rows: list[Row], operation: str) -> dict[Quad, Quad]:
+        self._recent = self._recent or Touches.recent(self._journal, self._source.spelling)
+        return self._recent.spellings(bucket, rows, operation)
+
+
+def as_change_set(batch: Batch) -> ChangeSet:
+    rows = [row for rows in batch.values() for row in rows]
+    return ChangeSet([row[2:] for row in rows if row[0] == "D"], [row[2:] for row in rows if row[0] == "A"])

@@ -1,0 +1,82 @@
+"""Adds reconciling to a producer."""
+
+import math
+from collections.abc import Iterator
+from itertools import chain
+from typing import TYPE_CHECKING, Any
+
+import flask
+import msgspec
+
+from producer.reconcile.reconciler import Reconciler, Result, summary
+from producer.reconcile.run import Plan
+from shared.changesets import ChangeSet, changes_of
+from shared.errors import BadInput, DeltasyncError
+from shared.service.web import json_body
+
+if TYPE_CHECKING:
+    from producer.service import Producer
+
+IDLE_SECONDS = 1.0
+YEAR = 366 * 24 * 3600
+
+
+class _Options(msgspec.Struct, forbid_unknown_fields=True):
+    dry_run: bool = False
+    force: bool = False
+
+
+def attach(node: "Producer") -> None:
+    settings = node.settings.reconcile
+    for flag, value, most in (
+        ("interval", settings.reconcile_interval, YEAR),
+        ("grace", settings.reconcile_grace, 3600),
+        ("max-delete", settings.reconcile_max_delete, 100),
+    ):
+        if not (math.isfinite(value) and 0 <= value <= most):
+            raise BadInput(f"--reconcile-{flag} must be from 0 to {most}, not {value:g}")
+    reconciler = Reconciler(node)
+    node.routes.append(_routes(reconciler))
+    node.reporters.append(reconciler.status)
+    if not settings.source:
+        return
+    node.work("reconcile", reconciler.step, min(IDLE_SECONDS, max(0.05, settings.reconcile_grace)), leader_only=True)
+    if node.database.shared:
+        node.work("reconcile at start", reconciler.announce_start, None)
+    if interval := settings.reconcile_interval:
+        node.schedule(interval, lambda: reconciler.ask("schedule"), first=interval)
+
+
+def _routes(reconciler: Reconciler) -> flask.Blueprint:
+    routes = flask.Blueprint("reconcile", __name__)
+
+    @routes.post("/reconcile")
+    def reconcile() -> flask.Response:
+        """Compare the log with the source, and append the difference.
+
+        The answer is lines of JSON: `plan`, in a dry run `patch` for each commit, and last `result` or `error`.
+        """
+        options = json_body(_Options)
+        steps = reconciler.run("operator", dry_run=options.dry_run, force=options.force)
+        plan = next(steps)  # an error up to here still gets its own status
+
+        def lines() -> Iterator[bytes]:
+            try:
+                for step in chain([plan], steps):
+                    yield msgspec.json.encode(_line(step, options.dry_run)) + b"\n"
+            except (DeltasyncError, OSError) as error:
+                yield msgspec.json.encode({"error": str(error)}) + b"\n"
+
+        response = flask.Response(lines(), content_type="application/x-ndjson")
+        response.call_on_close(steps.close)  # frees the lock if the caller has gone
+        return response
+
+    return routes
+
+
+def _line(step: Plan | ChangeSet | Result, dry_run: bool) -> dict[str, Any]:
+    if isinstance(step, Plan):
+        return {"plan": step, "summary": summary(step)}
+    if isinstance(step, Result):
+        return {"result": step}
+    return {"patch": "".join(changes_of([step]))} if dry_run else {"done": len(step.deletes) + len(step.inserts)}

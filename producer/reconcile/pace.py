@@ -1,0 +1,41 @@
+"""Keeps reconciling from crowding out the applications that use the store."""
+
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import TypeVar
+
+from shared.errors import DeltasyncError, Outage
+from shared.service.node import Node
+
+T = TypeVar("T")
+
+HISTORY_SECONDS = 10.0  # history that takes longer is stuck, and then loads no store
+
+
+class Pace:
+    def __init__(self, node: Node) -> None:
+        self._node = node
+
+    def rest(self, seconds: float) -> None:
+        if self._node.stopping.wait(seconds):
+            raise Outage("the service is stopping")
+
+    def until_stopped(self, items: Iterable[T]) -> Iterator[T]:
+        for item in items:
+            self.rest(0)
+            yield item
+
+    def after_commit(self) -> None:
+        """Where history goes to a remote store: see it written, then leave the store alone for as long as that took."""
+        node, start = self._node, time.monotonic()
+        head = node.journal.head().sequence
+        with suppress(DeltasyncError):  # the history worker reports it
+            while node.shares_history and node.keeper.history_sequence < head:
+                if time.monotonic() > start + HISTORY_SECONDS:
+                    break
+                if not node.peers.leading:
+                    self.rest(0.05)
+                elif not node.keeper.history_step():
+                    break
+        self.rest(min(time.monotonic() - start, HISTORY_SECONDS))

@@ -1,0 +1,89 @@
+"""Checks what the webhook has just recorded against the source, since deltas overtake each other."""
+
+import re
+import time
+from collections.abc import Hashable
+
+from msgspec import Struct
+
+from producer.reconcile.corrections import Corrections
+from producer.reconcile.pace import Pace
+from producer.reconcile.source import Source
+from producer.reconcile.touches import Touches
+from shared.changes import Row
+from shared.journal.buckets import BUCKETS, Buckets
+from shared.journal.gaps import kept_runs
+from shared.journal.journal import Journal, in_blocks
+from shared.journal.parts import pushed_in, quads_in
+from shared.journal.state import State
+from shared.terms import slot_of, subject_of
+
+WINDOW_CHARACTERS = 1 << 20
+MOST_SUSPECTS = 10_000
+RESTS = 2  # for each second of work
+
+# Such a delete may carry the value as the store rounded it, and so miss the quad in the log.
+_ROUNDED = re.compile(r'\.[0-9]{6}[^"]*"\^\^|"\^\^<[^>]*#(?:wktLiteral|Geometry)>').search
+
+
+class Rechecked(Struct):
+    """`unexplained`: the source knows nothing of some subject. Only a whole run can tell if it is to be trusted."""
+
+    sequence: int
+    corrected: int = 0
+    unexplained: bool = False
+
+
+class Recheck:
+    def __init__(self, journal: Journal, source: Source, grace: float, pace: Pace) -> None:
+        self._journal, self._source, self._grace, self._pace = journal, source, grace, pace
+
+    def after(self, sequence: int) -> Rechecked:
+        """Check the changes after that one, as far as the result says."""
+        head = self._journal.head().sequence
+        result, suspects = Rechecked(head), dict[Hashable, Row]()
+        place = self._source.spelling.place
+        for runs, _ in in_blocks(kept_runs(self._journal, sequence, head), WINDOW_CHARACTERS):
+            start = time.monotonic()
+            rows = [row for run in runs if run.commit.origin == "webhook" for row in run.rows()]
+            last = {place(row[2:]): row for row in rows if self._source.covers(row[2:])}
+            held = self._source.holds([row[2:] for row in last.values()], merged=True)
+            for key, row in last.items():
+                if (row[2:] in held) != (row[0] == "A") or (row[0] == "D" and _ROUNDED(row)):
+                    suspects[key] = row
+                else:
+                    suspects.pop(key, None)
+            self._pace.rest(RESTS * (time.monotonic() - start))
+            if len(suspects) >= MOST_SUSPECTS:
+                result.sequence = runs[-1].end
+                break
+        if suspects:  # most have a newer delta on its way, whose own turn will come
+            self._pace.rest(self._grace)
+            since = Touches(self._journal, self._source.spelling, result.sequence, allow_gaps=True)
+            rows_by = Buckets(skip=2).fill([list(suspects.values())])
+            standing = {bucket: since.untouched(bucket, rows_by[bucket]) for bucket in range(BUCKETS)}
+            if any(standing.values()):
+                self._correct({bucket: rows for bucket, rows in standing.items() if rows}, result)
+        return result
+
+    def _correct(self, suspects: dict[int, list[Row]], result: Rechecked) -> None:
+        """Compare all values of each suspect's subject and predicate."""
+        corrections, start = Corrections(self._journal, self._source), time.monotonic()
+        state = State(self._journal, corrections.sequence).kept()
+        stored = Buckets().fill(self._source.about(subject_of(row[2:]) for rows in suspects.values() for row in rows))
+        for bucket, rows in suspects.items():
+            slots, subjects = {slot_of(row[2:]) for row in rows}, {subject_of(row[2:]) for row in rows}
+            text, quads = state.text(bucket), stored[bucket]
+            logged = [quad for quad in quads_in(text) if subject_of(quad) in subjects]
+            deletes, inserts = self._source.differences(logged, quads)
+            pushed, known = pushed_in(text), set(map(subject_of, quads))
+            deletes = [quad for quad in deletes if slot_of(quad) in slots and quad not in pushed]
+            unknown = [quad for quad in deletes if subject_of(quad) not in known]
+            if doubted := set(unknown) - corrections.announced(bucket, unknown):
+                result.unexplained = True
+            corrections.add(
+                [quad for quad in deletes if quad not in doubted], [quad for quad in inserts if slot_of(quad) in slots]
+            )
+        for change_set in map(corrections.append, corrections.confirmed()):
+            result.corrected += len(change_set.deletes) + len(change_set.inserts)
+        self._pace.rest(RESTS * (time.monotonic() - start))

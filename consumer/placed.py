@@ -73,6 +73,11 @@ class PlacedFiles:
         found = (self._database.rows(files.select().where(files.c.name.in_(some))) for some in in_slices(names))
         return {row.name: row for rows in found for row in rows}
 
+    def known(self, digests: Sequence[str]) -> set[str]:
+        return {
+            row.sha256 for row in self._database.rows(sql.select(files.c.sha256).where(files.c.sha256.in_(digests)))
+        }
+
     def holding(self, sha256: str) -> Path | None:
         found = self._database.rows(sql.select(files.c.name).filter_by(sha256=sha256).limit(1))
         try:
@@ -136,9 +141,10 @@ class PlacedFiles:
         for pulled, path in moves:
             assert pulled.path
             try:
-                path.parent.mkdir(parents=True, exist_ok=True)
-                pulled.path.replace(path)
-                folders.update(path.parents[: pulled.name.count("/") + 1])
+                if path.parent not in folders:
+                    path.parent.mkdir(parents=True, exist_ok=True)
+                    folders.update(path.parents[: pulled.name.count("/") + 1])
+                os.replace(pulled.path, path)
             except OSError as error:
                 errors[pulled.name] = str(error)
         for folder in folders:

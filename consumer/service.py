@@ -106,7 +106,13 @@ class Consumer(Node):
         staging = folder / STAGING / self.journal.id
         memory = self.folder.path / "tuning.json"
         puller = Puller(
-            self.producer_url, self.producer_session, staging, self.settings.transfer, placed.holding, memory
+            self.producer_url,
+            self.producer_session,
+            staging,
+            self.settings.transfer,
+            placed.holding,
+            memory,
+            placed.known,
         )
         fetcher = Fetcher(placed, puller, self.stopping)
         self.closers.append(puller.close)

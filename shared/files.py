@@ -1,7 +1,9 @@
 """Which files a log names, and where they lie in a files folder."""
 
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -54,6 +56,9 @@ def path_in(folder: Path, name: str) -> Path:
     too_long = len(name) > NAME_CHARACTERS or any(len(part.encode()) > PART_BYTES for part in parts)
     if not name or ".." in parts or parts[0] == STAGING or too_long:
         raise BadInput(f"share://{name} is no name of a file inside the files folder")
+    # Only a link can lead out, and looking for one takes a tenth of the time of resolving the path.
+    if all(parts) and not any(os.path.islink(f"{folder}/{above}") for above in accumulate(parts, "{}/{}".format)):
+        return folder / name
     try:
         inside = (folder / name).resolve().is_relative_to(folder.resolve())
     except RuntimeError:  # a loop of links

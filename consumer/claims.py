@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from shared.database import in_slices
-from shared.stores.writer import StoreWriter, send_all
+from shared.stores.writer import StoreWriter
 from shared.terms import Term
 from shared.vocabulary import DE, POSITIONS
 
@@ -21,7 +21,8 @@ class Claims:
 
     def make(self, graphs: Collection[Term]) -> None:
         if new := [graph for graph in graphs if graph not in self._made]:
-            send_all(self._writer.store.inserts([f"{self._subject} {_WRITES_TO} {graph} {POSITIONS}" for graph in new]))
+            # A graph whose name the store refuses here takes no data either.
+            self._writer.insert([f"{self._subject} {_WRITES_TO} {graph} {POSITIONS}" for graph in new])
             self._made.update(new)
 
     def doubt(self) -> None:

@@ -96,9 +96,12 @@ def _compare(consumer: "Consumer", report: Report, repair: Repair) -> None:
     comparison = Comparison(consumer, replica, report)
     with ThreadPoolExecutor(2, "verify") as pool:
         reading = pool.submit(comparison.read)
-        expected = Expected(replica.journal, then, feed.states if isinstance(feed, FeedClient) else None, pool)
-        expected.check(report, repair=repair != "none")
-        reading.result()
+        try:
+            expected = Expected(replica.journal, then, feed.states if isinstance(feed, FeedClient) else None, pool)
+            expected.check(report, repair=repair != "none")
+            reading.result()
+        finally:
+            comparison.abandoned = True
     for bucket in range(BUCKETS):
         comparison.look(bucket, expected.text(bucket))
     with consumer.producer_session() as session:

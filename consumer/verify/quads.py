@@ -4,10 +4,12 @@ The long read runs beside replay, and yields only suspects. Those subjects, and 
 are read again with replay paused. So the verdict is about one position, and replay hardly waits.
 """
 
+import logging
 import os
 import time
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import TYPE_CHECKING
 
 from consumer.verify.report import Report
@@ -25,6 +27,8 @@ from shared.terms import Quad, Term, graph_of, split_quad, subject_of
 if TYPE_CHECKING:
     from consumer.replica import Replica
     from consumer.service import Consumer
+
+log = logging.getLogger(__name__)
 
 SUBJECTS_AT_ONCE = 4000
 ROUNDS = 2  # removing a stray may take along a value that the store cannot tell from it
@@ -48,9 +52,10 @@ class Comparison:
         self._unnamed = Buckets()  # strays about a blank node that no query can ask for again
         self._shared: set[Term] = set()
         self._own_log: State | None = None
+        self.abandoned = False  # no verdict will come, so the read may end early
 
     def read(self) -> None:
-        self._stored.fill(self._reader.quads(self._owned))
+        self._stored.fill(takewhile(lambda _: not self.abandoned, self._reader.quads(self._owned)))
         self._shared = self._ownership.claims.of_others(self._owned)
 
     def look(self, bucket: int, text: str) -> None:
@@ -141,8 +146,9 @@ class Comparison:
         if not quads:
             return
         (folder := self._consumer.folder.path / "removed").mkdir(mode=0o700, exist_ok=True)
-        name = time.strftime("%Y%m%dT%H%M%SZ.nq", time.gmtime())
-        self._report.removed_to = self._report.removed_to or str(folder / name)
+        if not self._report.removed_to:
+            self._report.removed_to = str(folder / time.strftime("%Y%m%dT%H%M%SZ.nq", time.gmtime()))
+            log.warning("removing stray quads; they are saved in %s", self._report.removed_to)
         with open(self._report.removed_to, "ab", opener=private) as file:
             file.write(as_nquads(quads).encode())
             file.flush()

@@ -1,9 +1,9 @@
 """What a log says the data is."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import chain
 
-from shared.changes import NO_HASH, Commit, Row, Run, delete, insert
+from shared.changes import NO_HASH, Commit, Run, delete, insert
 from shared.journal.buckets import BUCKETS, Buckets
 from shared.journal.journal import Journal, in_blocks
 from shared.journal.parts import Part, advance, coded_rows, describe, pushed_in, quads_in
@@ -106,11 +106,6 @@ def state_at(journal: Journal, sequence: int) -> Iterator[list[Quad]]:
 def origins_at(journal: Journal, sequence: int) -> Iterator[tuple[list[Quad], set[Quad]]]:
     """The same batches, each with those of its quads that a push or an event inserted since their last delete."""
     return ((quads_in(text), pushed_in(text)) for text in State(journal, sequence).texts())
-
-
-def state_of(batches: Iterable[list[Row]]) -> Iterator[list[Quad]]:
-    rows = Buckets(skip=2).fill(batches)
-    return filter(None, (quads_in(advance("", rows[bucket])) for bucket in range(BUCKETS)))
 
 
 def difference(journal: Journal, before: int, after: int) -> Iterator[Run]:

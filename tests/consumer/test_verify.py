@@ -16,6 +16,7 @@ from shared.journal.snapshots import Snapshot, Snapshots
 from shared.journal.state import fresh_snapshot, state_at
 from tests.support.data import EX, WKT, contents, deleting, file_quad, inserting, quad, record, typed
 from tests.support.following import call, look_again, sync
+from tests.support.gateway import gateway
 from tests.support.logs import random_commits, random_quad
 from tests.support.programs import deltasync, wait_for
 from tests.support.spellings import RESPELLED
@@ -259,6 +260,21 @@ def test_it_does_not_guess(pair, source):
     producer.node = other.node
     assert "serves log" in verify(consumer)[0]
     assert {"result": "unknown", "ok": False}.items() <= consumer.status()["verify"].items()
+
+
+@pytest.mark.guarantee(10)
+def test_a_cut_answer_of_the_store_is_never_taken_for_absence(pair, virtuoso):
+    cutting = []
+
+    def alter(query, answer):
+        return answer.content[: len(answer.content) // 2] if cutting and "SELECT ?s ?p ?o ?g" in query else None
+
+    with gateway(virtuoso.url, alter) as url:
+        _, consumer = pair(store=url)
+        cutting.append(True)
+
+        assert verify(consumer, repair=True)[1] == {}
+        assert consumer.status()["verify"]["result"] == "unknown"
 
 
 def test_a_source_without_digests_is_compared_with_our_journal(pair):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from producer import monitoring
+from producer import discos, monitoring
 from producer.dpn import feature as dpn
 from producer.intake import Intake
 from producer.outward import routes as outward
@@ -22,6 +22,7 @@ from shared.timeline import routes as timeline
 from shared.transfer import routes as transfers
 
 FEATURES: list[Callable[["Producer"], None]] = [
+    discos.attach,
     events.attach,
     dpn.attach,
     monitoring.attach,

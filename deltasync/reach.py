@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 SERVICES = {
     "producer": ("producer.service:Producer", "producer.settings:ProducerSettings"),
     "consumer": ("consumer.service:Consumer", "consumer.settings:ConsumerSettings"),
+    "deposit": ("consumer.deposit.service:DepositWorker", "consumer.deposit.settings:DepositSettings"),
+    "ingestd": ("consumer.ingest.service:IngestWorker", "consumer.ingest.settings:IngestSettings"),
     "archive": ("deltasync.archive.service:ArchiveNode", "shared.dpn.settings:ArchiveSettings"),
 }
 

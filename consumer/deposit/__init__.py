@@ -1,0 +1,1 @@
+"""Deposits DiSCOs from ActiveMQ into a producer or RMap."""

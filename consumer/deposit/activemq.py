@@ -1,0 +1,111 @@
+"""The source queues, and the way to their error queues and back."""
+
+import time
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+
+from consumer.deposit.connection import Connection, Frame, Login
+from consumer.deposit.names import error_queue, source_queue
+from consumer.deposit.records import content_type
+from consumer.queues.messages import Message, key_of
+from shared.errors import Outage
+
+POLL_SECONDS = 0.2
+# Messages that stay in the queues this long without coming to us are another consumer's.
+OTHERS_SECONDS = 10
+HEADER_CHARACTERS = 2400  # at four bytes each, ActiveMQ's limit on a header that is sent to it
+
+REASON = "rmap.harvest.exception"
+FIRST_ID = "deltasync_message_id"
+SOURCE = "deltasync_source"
+RESENT = "deltasync_resent"
+# These belong to one delivery. An expiry or a schedule would also lose or delay the copy.
+_NOT_PASSED_ON = (
+    *("ack", "destination", "expires", "message-id", "original-destination", "redelivered", "subscription"),
+    *("timestamp", "transformation", "scheduledJobId", "AMQ_SCHEDULED_DELAY", "AMQ_SCHEDULED_PERIOD"),
+    *("AMQ_SCHEDULED_REPEAT", "AMQ_SCHEDULED_CRON"),
+)
+
+
+class SourceQueues:
+    def __init__(self, login: Login, queues: Sequence[str], selector: str | None = None) -> None:
+        self._login, self._queues, self._selector = login, queues, selector
+        self._connection: Connection | None = None
+        self._taken: list[tuple[Frame, Message]] = []
+        self._heard = time.monotonic()
+        self._new = False
+
+    def take(self) -> list[Message]:
+        with self._connected() as connection:
+            self._taken = [(frame, _message(frame)) for frame in connection.take(POLL_SECONDS)]
+            if not self._taken and self._new:
+                # ActiveMQ may leave a new wildcard subscription without messages for 30 s. A browse wakes its queues.
+                connection.empty()
+                self._new = False
+        return [message for _, message in self._taken]
+
+    def acknowledge(self, reasons: Mapping[str, str]) -> None:
+        failed = (message for _, message in self._taken if message.key in reasons)
+        self.pass_on([(error_queue(message.source), _failure(message, reasons[message.key])) for message in failed])
+
+    def pass_on(self, copies: Sequence[tuple[str, Frame]]) -> None:
+        """Send these in one transaction with the acknowledgement of the last batch."""
+        with self._connected() as connection:
+            connection.commit([frame for frame, _ in self._taken], copies)
+        self._heard = time.monotonic()
+
+    def drained(self) -> bool:
+        with self._connected() as connection:
+            return connection.empty() or time.monotonic() - self._heard > OTHERS_SECONDS
+
+    def close(self) -> None:
+        if self._connection:
+            self._connection.close()
+        self._connection, self._taken = None, []
+
+    @contextmanager
+    def _connected(self) -> Iterator[Connection]:
+        try:
+            if not self._connection:
+                self._connection = self._login.connect()
+                self._connection.subscribe(self._queues, self._selector)
+                self._heard, self._new = time.monotonic(), True
+            yield self._connection
+        except Outage:
+            self.close()
+            raise
+
+
+def resend(login: Login, queues: Sequence[str]) -> int:
+    """Move each message of these error queues back to its source. One that fails again meanwhile stays."""
+    run, moved = uuid.uuid4().hex, 0
+    with closing(SourceQueues(login, queues, f"{RESENT} IS NULL OR {RESENT} <> '{run}'")) as errors:
+        while (messages := errors.take()) or not errors.drained():
+            if messages:
+                errors.pass_on([_returned(message, run) for message in messages])
+                moved += len(messages)
+    return moved
+
+
+def _message(frame: Frame) -> Message:
+    headers = {name: value for name, value in frame.headers.items() if name not in _NOT_PASSED_ON}
+    delivery = frame.headers["message-id"]
+    # A copy whose record or body someone has corrected is a new message.
+    named = [headers.setdefault(FIRST_ID, delivery), *(headers.get(f"rmap.harvest.record.{n}") for n in ("id", "date"))]
+    source = frame.headers["destination"].removeprefix("/queue/")
+    return Message(key_of(repr(named), frame.body), delivery, source, frame.body, headers)
+
+
+def _failure(message: Message, reason: str) -> Frame:
+    both = dict.fromkeys(["Content-Type", "content-type"], content_type(message))
+    return _copy(message, message.headers | both | {REASON: reason, SOURCE: message.source})
+
+
+def _returned(message: Message, run: str) -> tuple[str, Frame]:
+    headers = {name: value for name, value in message.headers.items() if name not in (REASON, SOURCE)}
+    return message.headers.get(SOURCE) or source_queue(message.source), _copy(message, headers | {RESENT: run})
+
+
+def _copy(message: Message, headers: Mapping[str, str]) -> Frame:
+    return Frame({name: value[:HEADER_CHARACTERS] for name, value in headers.items()}, message.body)

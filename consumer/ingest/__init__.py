@@ -1,0 +1,1 @@
+"""Ingests the files that Rucio announces on Kafka into a Butler."""

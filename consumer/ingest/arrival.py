@@ -1,0 +1,51 @@
+"""Whether a file is there, whole and unharmed."""
+
+import hashlib
+import os
+import stat
+import zlib
+from typing import Any
+
+from consumer.ingest.notices import Notice
+from shared.errors import BadInput, DeltasyncError
+
+CHUNK = 1 << 18
+
+
+class NotYet(DeltasyncError):
+    """This one message may succeed later, and others need not wait for it."""
+
+
+def check_arrival(notice: Notice, place: Any) -> int:
+    """The size of the file at `place`, which is a Butler `ResourcePath`."""
+    try:
+        path = place.ospath if place.isLocal else None
+        if path and not stat.S_ISREG((status := os.stat(path)).st_mode):
+            raise BadInput(f"{place} is no file")
+        size: int = status.st_size if path else place.size()
+        if notice.size is not None and size != notice.size:
+            kind = NotYet if size < notice.size else BadInput
+            raise kind(f"{place} has {size} bytes, and the message says {notice.size}")
+        if notice.adler32 is not None or notice.md5 is not None:
+            with open(path, "rb", buffering=0) if path else place.open("rb") as file:
+                _check_content(notice, place, file, min(size + 1, CHUNK if path else 64 * CHUNK))
+    except FileNotFoundError:
+        raise NotYet(f"{place} has not arrived") from None
+    except DeltasyncError:
+        raise
+    except Exception as error:  # each kind of remote store has errors of its own
+        raise NotYet(f"{place} cannot be read: {error}") from None
+    return size
+
+
+def _check_content(notice: Notice, place: Any, file: Any, chunk: int) -> None:
+    adler32, md5 = 1, hashlib.md5(usedforsecurity=False)
+    while data := file.read(chunk):
+        if notice.adler32 is not None:
+            adler32 = zlib.adler32(data, adler32)
+        if notice.md5 is not None:
+            md5.update(data)
+    if notice.adler32 not in (None, adler32):
+        raise BadInput(f"{place} has the Adler-32 {adler32:08x}, and the message says {notice.adler32:08x}")
+    if notice.md5 not in (None, int.from_bytes(md5.digest())):
+        raise BadInput(f"{place} has the MD5 {md5.hexdigest()}, and the message says {notice.md5:032x}")

@@ -1,0 +1,136 @@
+"""A Butler repository: where files are, what it holds, and what its errors mean."""
+
+import errno
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+from urllib.parse import quote
+
+import sqlalchemy as sql
+from msgspec import Struct
+
+from consumer.ingest.config import Config
+from consumer.ingest.notices import DIMENSIONS, PRODUCT, RAW, ZIP, Notice
+from consumer.queues.extras import needing
+from consumer.queues.messages import reason_for
+from shared.errors import BadInput, DeltasyncError, Outage
+
+with needing("ingestd"):
+    from lsst.daf.butler import Butler, DataIdValueError, DatasetRef, DatasetType, FileDataset, SerializedDatasetRef
+    from lsst.daf.butler.datastores.file_datastore.retrieve_artifacts import ZipIndex
+    from lsst.resources import ResourcePath
+
+_PASSING = (OSError, sql.exc.OperationalError, sql.exc.InterfaceError, sql.exc.TimeoutError)
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EROFS)
+
+
+class File(Struct):
+    """`place` is a `ResourcePath`, and `refs` are the datasets in the file."""
+
+    notice: Notice
+    place: Any
+    refs: list[Any] = []
+    size: int | None = None
+
+
+class Repository:
+    def __init__(self, config: Config) -> None:
+        if not logging.getLogger().isEnabledFor(logging.DEBUG):
+            logging.getLogger("lsst").setLevel(logging.WARNING)
+        try:
+            self.butler = Butler.from_config(config.butler_repo, writeable=True)
+            root = next(filter(None, self.butler.get_datastore_roots().values()), None)
+            # As in the Butler, a relative path starts at the repository.
+            folders = {
+                name: ResourcePath(topic.fs_prefix or ".", root, forceDirectory=True).abspath()
+                for name, topic in config.topics.items()
+            }
+        except Exception as error:
+            kind = Outage if passing(error) and not isinstance(error, FileNotFoundError) else DeltasyncError
+            raise kind(f"cannot open butler_repo {config.butler_repo} with its topics: {reason_for(error)}") from None
+        self._folders: Mapping[str, str] = {name: folder.geturl() for name, folder in folders.items()}
+        self._root = root.geturl() if root else None
+        self._last_type: tuple[Any, Any] = None, None
+
+    def locate(self, notice: Notice) -> File:
+        file = File(notice, ResourcePath(self._folders[notice.topic] + quote(notice.path), forceDirectory=False))
+        if notice.kind in (RAW, PRODUCT):
+            try:
+                file.refs = [self._ref(SerializedDatasetRef.model_validate_json(notice.sidecar))]
+            except Exception as error:
+                raise BadInput(f"its rubin_sidecar is no DatasetRef: {reason_for(error)}") from None
+        return file
+
+    def inside(self, file: File) -> bool:
+        """The Butler would not link a file from outside in a call that also has one from inside."""
+        return bool(self._root and (self._folders[file.notice.topic] + file.notice.path).startswith(self._root))
+
+    def ingest(self, files: Sequence[File]) -> None:
+        """One call, which takes all or none. Only raw files and data products can come several at a time."""
+        first = files[0]
+        if first.notice.kind == DIMENSIONS:
+            self.butler.import_(filename=first.place)
+        elif first.notice.kind == ZIP:
+            first.refs = ZipIndex.from_zip_file(first.place).refs.to_refs(universe=self.butler.dimensions)
+            self.butler.ingest_zip(first.place)
+        else:
+            datasets = [FileDataset(file.place, list(file.refs)) for file in files]
+            self.butler.ingest(*datasets, transfer="direct" if first.notice.kind == RAW else "auto")
+
+    def holding(self, files: Sequence[File]) -> list[bool]:
+        """Whether the repository has each file's datasets, as the file describes them."""
+        known = set(self.butler.get_many_datasets({ref.id for file in files for ref in file.refs}))
+        stored = {_identity(ref) for ref, there in self.butler.stored_many(known).items() if there}
+        return [bool(file.refs) and all(_identity(ref) in stored for ref in file.refs) for file in files]
+
+    def lacking(self, file: File) -> str | None:
+        """Which dimension record the file needs first."""
+        try:
+            for ref in file.refs:
+                self.butler.registry.expandDataId(ref.dataId.required, dimensions=ref.dataId.dimensions)
+        except DataIdValueError as error:
+            return f"a dimension record is missing: {error}"
+        except Exception as error:  # the ingest will say what is wrong
+            self.check(error)
+        return None
+
+    def check(self, error: Exception) -> None:
+        """Raises `Outage` if the repository is at fault, not the files. Forgets what it had cached."""
+        if any(getattr(cause, "errno", None) in _NO_ROOM for cause in _causes(error)):
+            raise Outage(f"the Butler cannot write: {error}")
+        try:
+            self.butler.registry.refresh()
+            self.butler.collections.query("deltasync/probe*")
+        except Exception as fault:
+            raise Outage(f"the Butler's registry failed: {reason_for(fault)}") from None
+
+    def close(self) -> None:
+        self.butler.close()
+
+    def _ref(self, sidecar: Any) -> Any:
+        """Files come in runs of one dataset type, which takes longer to build than the rest of a reference."""
+        universe = self.butler.dimensions
+        if sidecar.datasetType and sidecar.datasetType != self._last_type[0]:
+            built = DatasetType.from_simple(sidecar.datasetType, universe, self.butler.registry)
+            self._last_type = sidecar.datasetType, built
+        return DatasetRef.from_simple(sidecar, universe, datasetType=sidecar.datasetType and self._last_type[1])
+
+
+def passing(error: Exception) -> bool:
+    """Whether the same call may succeed later."""
+    return any(isinstance(cause, _PASSING) for cause in _causes(error))
+
+
+def needs_other_records(error: Exception) -> bool:
+    return any("foreign key" in str(cause).lower() for cause in _causes(error))
+
+
+def _identity(ref: Any) -> tuple[Any, ...]:
+    """Without the storage class, for which the Butler takes any that is compatible."""
+    return ref.id, ref.datasetType.name, ref.dataId, ref.run
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    while error:
+        yield error
+        error = error.__cause__

@@ -1,0 +1,1 @@
+"""What the queue workers share: the loop, and its messages and outcomes."""

@@ -44,6 +44,51 @@ services:
     depends_on:
       database: {condition: service_healthy}
 
+  # Only with `--profile deposit`. docs/deposit.md has the settings.
+  deposit:
+    profiles: [deposit]
+    build: {context: ., args: {EXTRAS: "deposit,postgresql"}}
+    image: deltasync-deposit:0.1.0
+    command: [deposit]
+    environment:
+      DELTASYNC_BROKER: ${DEPOSIT_BROKER:-stomp://activemq:61613}
+      DELTASYNC_BROKER_USER: ${DEPOSIT_BROKER_USER:-}
+      DELTASYNC_BROKER_PASSWORD: ${DEPOSIT_BROKER_PASSWORD:-}
+      DELTASYNC_TO: http://producer
+      DELTASYNC_DEPOSIT_TOKEN: ${DELTASYNC_DEPOSIT_TOKEN:-}
+      DELTASYNC_ADMIN_TOKEN: ${CONSUMER_ADMIN_TOKEN:?run make env first}
+    volumes:
+      - deposit:/data
+    ports: ["127.0.0.1:8093:80"]
+    networks: [default, shared]
+    stop_grace_period: 15s
+    restart: unless-stopped
+
+  # Only with `--profile ingestd`. docs/ingestd.md has the settings.
+  ingestd:
+    profiles: [ingestd]
+    build: {context: ., args: {EXTRAS: "ingestd,postgresql"}}
+    image: deltasync-ingestd:0.1.0
+    command: [ingestd]
+    environment:
+      CTRL_INGESTD_CONFIG: /config/ingestd.yml
+      DELTASYNC_ADMIN_TOKEN: ${CONSUMER_ADMIN_TOKEN:?run make env first}
+    volumes:
+      - ingestd:/data
+      - type: bind
+        source: ${CTRL_INGESTD_CONFIG:-./ingestd.yml}
+        target: /config/ingestd.yml
+        read_only: true
+      # The folder that holds both the repository and Rucio's files: one mount, so that hard links work, at its own
+      # path, because the Butler records paths.
+      - type: bind
+        source: ${INGESTD_STORAGE:-/srv/butler}
+        target: ${INGESTD_STORAGE:-/srv/butler}
+    ports: ["127.0.0.1:8094:80"]
+    networks: [default, shared]
+    stop_grace_period: 15s
+    restart: unless-stopped
+
 networks:
   shared:
     name: deltasync
@@ -52,5 +97,7 @@ networks:
 volumes:
   authorization:
   deltasync:
+  deposit:
+  ingestd:
   share:
   triplestore:

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 GRAPHS = "http://mu.semte.ch/graphs/events/"
 INDEX_SECONDS = 60
+END = 1 << 62
 
 Kind = Literal["transfer", "digest", "fixity check", "validation", "replication", "deletion", "ingestion"]
 Outcome = Literal["success", "failure", "warning"]
@@ -94,15 +95,18 @@ def graph_of_log(journal: Journal) -> Term:
     return f"<{GRAPHS}{journal.id}>"
 
 
-def listing(journal: Journal, about: str = "", *, after: int = 0, limit: int = 100) -> list[dict[str, Any]]:
-    """A log's events after a sequence number, oldest first: all of them, or those that name an IRI."""
+def listing(
+    journal: Journal, about: str = "", *, after: int = 0, before: int = END, newest: bool = False, limit: int = 100
+) -> list[dict[str, Any]]:
+    """A log's events between two sequence numbers, by default oldest first: all of them, or those that name an IRI."""
     journal.database.create(index)
     update_index(journal)
     whole = index.alias()
     same = (whole.c.log == index.c.log) & (whole.c.about == "") & (whole.c.sequence == index.c.sequence)
     wanted = (index.c.log == journal.id) & (index.c.about == _key(about)) & (index.c.sequence > after)
-    query = sql.select(whole.c.event).select_from(index.join(whole, same)).where(wanted)
-    return [row.event for row in journal.database.rows(query.order_by(index.c.sequence).limit(limit))]
+    query = sql.select(whole.c.event).select_from(index.join(whole, same)).where(wanted, index.c.sequence < before)
+    order = index.c.sequence.desc() if newest else index.c.sequence.asc()
+    return [row.event for row in journal.database.rows(query.order_by(order).limit(limit))]
 
 
 def update_index(journal: Journal) -> None:
@@ -140,13 +144,15 @@ def attach(node: "Node") -> None:
     @routes.get("/events")
     @allow("read")
     def list_events() -> dict[str, Any]:
-        """List recorded events, oldest first."""
+        """List recorded events, oldest first or, with `order=newest`, newest first."""
         asked = flask.request.args
         journal = journals().get(asked.get("log", "own"))
         if not journal or not grant().view.sees(graph_of_log(journal)):
             return {"events": []}
         limit = min(number("limit", 100), 1000)
-        return {"events": listing(journal, asked.get("about", ""), after=number("after", 0), limit=limit)}
+        about, newest = asked.get("about", ""), asked.get("order") == "newest"
+        after, before = number("after", 0), number("before", END)
+        return {"events": listing(journal, about, after=after, before=before, newest=newest, limit=limit)}
 
     node.routes.append(routes)
     node.every(INDEX_SECONDS, "events", lambda: list(map(update_index, journals().values())), first=INDEX_SECONDS)

@@ -51,6 +51,8 @@ def test_listing_by_iri_and_in_pages(journal):
         assert len(listing(journal)) == number + 1
     first, second = listing(journal, BAG)
     assert (first["label"], second["label"]) == ("1", "3")
+    assert listing(journal, BAG, newest=True) == [second, first]
+    assert listing(journal, BAG, newest=True, before=second["sequence"]) == [first]
     assert listing(journal, BAG, after=first["sequence"]) == [second]
     assert [event["used"] for event in listing(journal, many[-1], limit=1)] == [many]
 

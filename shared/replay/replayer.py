@@ -72,10 +72,12 @@ class Replayer:
         """Apply one window, if there is one."""
         with self.lock:
             start = self._start()
-            try:
+            # A gap is crossed only from its very start: the changes before it may be in the store in part.
+            with suppress(Pruned):
                 if backlog.pays(self.journal, start):
                     self._apply_backlog(start)
                     return True
+            try:
                 return self._apply_window(self._next_window(start))
             except Pruned as gap:
                 self.cross(start, gap.base)

@@ -14,6 +14,7 @@ from shared.journal import gaps
 from shared.journal.journal import Pruned
 from shared.journal.snapshots import Snapshots
 from shared.journal.state import State, state_at
+from shared.replay import backlog
 from tests.support.data import EX, contents, deleting, file_quad, inserting, quad, record
 from tests.support.following import call, history_numbers, sync
 from tests.support.logs import random_commits
@@ -241,10 +242,14 @@ def test_files_follow_across_a_gap(source, tmp_path):
         assert {path.read_text() for path in each.settings.files.iterdir() if path.is_file()} == {"stays", "comes"}
 
 
-def test_a_load_that_is_cut_short_leaves_nothing_behind(source, monkeypatch):
-    """One snapshot is in the store, without its position, when the next gap opens."""
+@pytest.mark.guarantee(4)
+@pytest.mark.parametrize("first_cut", [0, 10])
+def test_a_write_that_is_cut_short_before_a_gap_leaves_nothing_behind(source, monkeypatch, first_cut):
+    """A window or a snapshot is in the store, without its position, when the next gap opens."""
+    monkeypatch.setattr(backlog, "FEWEST_CHANGES", 1)
     producer = source()
-    producer.prune(producer.record(inserting(*numbered(10))))
+    producer.record(inserting(*numbered(10)))
+    producer.prune(first_cut)
     consumer = producer.consumer()
     consumer.follower.poll()
     replica = consumer.follower.replica

@@ -105,6 +105,12 @@ def _served_here(folder: DataFolder, role: str, writes: bool) -> Iterator[str]:
             server.shutdown()
 
 
+def load_services() -> None:
+    """Importing them declares all their tables."""
+    for kind, _ in SERVICES.values():
+        _imported(kind)
+
+
 def _imported(name: str) -> Any:
     module, _, attribute = name.partition(":")
     return getattr(importlib.import_module(module), attribute)

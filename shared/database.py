@@ -1,7 +1,7 @@
 """The SQL database that holds a service's journals and bookkeeping: SQLite, or PostgreSQL by URL."""
 
+import math
 import threading
-import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import sqlalchemy as sql
 from sqlalchemy.dialects import postgresql, sqlite
 
+from shared.errors import Outage
 from shared.postgresql import CHANNEL, SILENCE_SECONDS, SessionLock, engine_for, lock_number, outage
 
 T = TypeVar("T")
@@ -20,13 +21,16 @@ tables = sql.MetaData()
 # SQLite numbers rows by itself only for exactly this type.
 Number = sql.BigInteger().with_variant(sql.Integer(), "sqlite")
 
-LOCK_POLL_SECONDS = 0.2
 
 # A service that freezes while it writes would otherwise stop all the others for good.
 _BEGIN_SHARED = (
     f"BEGIN; SET LOCAL idle_in_transaction_session_timeout = '{2 * SILENCE_SECONDS}s';"
     f"SELECT pg_advisory_xact_lock({lock_number('write')})"
 )
+
+
+class Damaged(Outage):
+    """Not a matter of waiting, but senders must try again all the same."""
 
 
 class _Local(threading.local):
@@ -72,6 +76,10 @@ class Database:
                 yield connection
         except (sql.exc.OperationalError, sql.exc.InterfaceError, sql.exc.InternalError, sql.exc.TimeoutError) as error:
             raise outage(error) from error
+        except sql.exc.DatabaseError as error:
+            if type(error) is not sql.exc.DatabaseError:  # SQLite's way to say that the file is no sound database
+                raise
+            raise Damaged(f"the journal's database is damaged ({error.orig}): restore or rebuild it") from error
 
     @contextmanager
     def snapshot(self) -> Iterator[sql.Connection]:
@@ -116,13 +124,12 @@ class Database:
                 if self.shared:
                     lock = SessionLock(self.engine, f"alone {name}")
                     stack.callback(lock.release)
-                    while not self.take(lock):
-                        time.sleep(LOCK_POLL_SECONDS)
+                    self.take(lock, math.inf)
                     stack.enter_context(self.under(lock))
             yield
 
-    def take(self, lock: SessionLock) -> bool:
-        if not lock.take():
+    def take(self, lock: SessionLock, seconds: float = 0) -> bool:
+        if not lock.take(seconds):
             return False
         with self.write():  # waits out a write that the last holder began before it lost the lock
             return True

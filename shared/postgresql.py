@@ -3,6 +3,7 @@
 import hashlib
 import logging
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -18,6 +19,9 @@ POOL_SIZE = 8
 HEARTBEAT_SECONDS = 1.0
 # The server ends the session of a service that is frozen or cut off for this long, which frees its locks.
 SILENCE_SECONDS = 15
+PARTING_SECONDS = 0.5  # the session of a service that has just ended may last a moment longer
+RETRY_SECONDS = 0.1
+PRESENCE = "presence"  # the lock that all running services hold together
 OLDEST_VERSION = 14
 
 _CONNECTION = {"connect_timeout": "10", "tcp_user_timeout": "30000", "keepalives_idle": "10"}
@@ -86,8 +90,13 @@ class SessionLock:
         """As of the last heartbeat."""
         return self._held
 
-    def take(self) -> bool:
-        """Without waiting."""
+    def take(self, seconds: float = 0) -> bool:
+        deadline = time.monotonic() + seconds
+        while not self._try() and time.monotonic() < deadline:
+            time.sleep(RETRY_SECONDS)
+        return self._held
+
+    def _try(self) -> bool:
         with self._lock:
             if not self._held and self._ask(f"SELECT pg_try_advisory_lock({lock_number(self.name)})"):
                 self._held = True
@@ -124,7 +133,8 @@ class SessionLock:
             raise outage(error) from error
 
     def _beat(self, connection: Any) -> None:
-        while not threading.Event().wait(HEARTBEAT_SECONDS):
+        while True:
+            time.sleep(HEARTBEAT_SECONDS)
             with self._lock, suppress(Outage):
                 if self._connection is not connection:
                     return
@@ -132,17 +142,19 @@ class SessionLock:
 
 
 class Listener:
-    """Hears when another service has committed something that is waited for."""
+    """Hears when another service has committed something that is waited for, and shows that this one runs."""
 
     def __init__(self, engine: sql.Engine, sender: str, heard: Callable[[], None]) -> None:
         self._engine, self._sender, self._heard = engine, sender, heard
         self._connection: Any = None
+        self.present = threading.Event()
 
     def step(self) -> bool:
         try:
             if not self._connection:
                 self._connection = own_connection(self._engine)
-                self._connection.execute(f"LISTEN {CHANNEL}")
+                self._connection.execute(f"LISTEN {CHANNEL}; SELECT pg_advisory_lock_shared({lock_number(PRESENCE)})")
+                self.present.set()
                 self._heard()  # for what was missed while not listening
             notices = list(self._connection.notifies(timeout=HEARTBEAT_SECONDS / 4, stop_after=1))
         except self._engine.dialect.loaded_dbapi.Error as error:
@@ -155,6 +167,7 @@ class Listener:
     def close(self) -> None:
         if connection := self._connection:
             self._connection = None
+            self.present.clear()
             connection.close()
 
 

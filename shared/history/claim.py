@@ -7,15 +7,15 @@ from shared.stores.writer import send_all
 from shared.terms import value_of
 from shared.vocabulary import DE, HISTORY_GRAPH, POSITIONS
 
-_GRAPH, _CLAIMED_BY = f"<{HISTORY_GRAPH}>", f"<{DE}claimedBy>"
+_GRAPH, _CLAIMED_BY, _MARK = f"<{HISTORY_GRAPH}>", f"<{DE}claimedBy>", f"<{DE}historyPosition>"
 
 
 def claim(store: Store, log: str, role: str) -> History:
-    """The history graph for this log in this store. `role` is producer, separate, follower or own.
+    """The history graph for this log in this store. `role` is producer, successor, separate, follower or own.
 
     A consumer's own log never takes the plain graph, which is meant for the log that it follows.
     A producer never moves aside for another producer's history: that history is most likely its own, and its
-    journal lost.
+    journal lost. A successor, whose log began with a restore, does: that history has the changes that were lost.
     """
     own, mine = History(log, first=False), f'{_GRAPH} {_CLAIMED_BY} "{log} {role}" {POSITIONS}'
     if role in ("own", "separate") or holds_anything(store, own.graph):
@@ -43,6 +43,17 @@ def release(store: Store, history: History) -> None:
     store.clear(history.graph)
     if role := _claims(store).get(history.log):
         send_all(store.deletes([f'{_GRAPH} {_CLAIMED_BY} "{history.log} {role}" {POSITIONS}']))
+
+
+def vacate(store: Store, log: str) -> None:
+    """Make the plain graph free for this log, unless a consumer keeps it."""
+    if "follower" not in (claims := _claims(store)).values():
+        store.clear(History(log, first=False).graph)
+        store.clear(_GRAPH)
+        stale = [f'{_GRAPH} {_CLAIMED_BY} "{other} {role}" {POSITIONS}' for other, role in claims.items()]
+        for subject in (f"<urn:deltasync:{other}:{other}>" for other in claims):
+            stale += [f"{subject} {_MARK} {value} {POSITIONS}" for value in objects(store, subject, _MARK, POSITIONS)]
+        send_all(store.deletes(stale))
 
 
 def holds_anything(store: Store, graph: str) -> bool:

@@ -20,6 +20,8 @@ _STABLE = re.compile(
 _NO_NUMBER = re.compile(
     rf'"(?![+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?").*"\^\^<{XSD}(?:\w*[iI]nt\w*|long|short|byte|decimal|double|float)>'
 ).fullmatch
+_COMMIT = re.compile(r"(\w+) ([0-9]{1,18}) ([0-9]{1,18}) ([0-9]{1,18}) (\w+) (?:-|(\w+)) (\w{64})").fullmatch
+SHORT_IRI = 450  # characters; Virtuoso shortens an IRI of about 1,900 bytes
 
 
 @dataclass(frozen=True)
@@ -43,18 +45,31 @@ class History:
         return [
             f"de:change{sequence}{kind} {sequence};de:graph {graph};de:aboutURI {subject};de:aboutProp {predicate};"
             f"de:oldValue {_value('old', old, as_text) if old else 'de:nil'};"
-            f"de:newValue {_value('new', new, as_text) if new else 'de:nil'} .\n"
+            f"de:newValue {_value('new', new, as_text) if new else 'de:nil'}"
+            f"{'' if len(subject) + len(predicate) + len(graph) < SHORT_IRI else _about(subject, predicate, graph)} .\n"
             for sequence, graph, subject, predicate, old, new in run.fields()
         ]
 
     def commit(self, commit: Commit) -> str:
         """One triple with all that a rebuild needs: log, range, time, origin, salt and hash."""
         record = f"{self.log} {commit.first} {commit.last} {commit.time} {commit.origin} {commit.salt or '-'}"
-        return f'<{DE}change{commit.first}{self.suffix}/commit> <{DE}commit> "{record} {commit.hash}" .\n'
+        return f'{self.commit_iri(commit.first)} <{DE}commit> "{record} {commit.hash}" .\n'
+
+    def read_commit(self, record: str) -> Commit | None:
+        match = _COMMIT(record)
+        if not match or match[1] != self.log:
+            return None
+        return Commit(int(match[2]), int(match[3]), int(match[4]), match[5], match[6], match[7])
+
+    def change_iri(self, sequence: int) -> Term:
+        return f"<{DE}change{sequence}{self.suffix}>"
+
+    def commit_iri(self, first: int) -> Term:
+        return f"<{DE}change{first}{self.suffix}/commit>"
 
     def triples(self, change: Change, time: int) -> Iterator[tuple[Term, Term, Term]]:
         """The change's triples one by one, with its values exact."""
-        subject = f"<{DE}change{change.sequence}{self.suffix}>"
+        subject = self.change_iri(change.sequence)
         yield subject, TYPE, f"<{DE}History>"
         yield subject, f"<{DE}sequence>", f'"{change.sequence}"^^<{XSD}integer>'
         yield subject, f"<{DE}timeStamp>", f'"{iso_time(time)}"^^<{XSD}dateTime>'
@@ -67,8 +82,14 @@ class History:
                 yield subject, f"<{DE}{side}Text>", quote(value)
 
 
+def _about(subject: Term, predicate: Term, graph: Term) -> str:
+    return f";de:aboutText {quote(f'{subject} {predicate} {graph}')}"
+
+
 def _value(side: str, value: Term, as_text: bool) -> str:
-    if value != NIL if value[0] == "<" else not as_text and (value[-1] == '"' or _STABLE(value)):
+    if value[0] == "<":
+        return value if value != NIL and len(value) < SHORT_IRI else f"{value};de:{side}Text {quote(value)}"
+    if not as_text and (value[-1] == '"' or _STABLE(value)):
         return value
-    shown = quote(value_of(value)) if value != NIL and (as_text or _NO_NUMBER(value)) else value
+    shown = quote(value_of(value)) if as_text or _NO_NUMBER(value) else value
     return f"{shown};de:{side}Text {quote(value)}"

@@ -2,9 +2,14 @@
 
 import fcntl
 import json
+import math
 import os
 import secrets
+import shutil
+import threading
 import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +17,9 @@ from shared.errors import DeltasyncError, Diverged
 
 FORMAT = 1
 LOCK_SECONDS = 3.0  # a service that was just killed may hold it a moment longer
+HOLD_SECONDS = 60.0  # for a service to finish its requests
+HOLD_POLL_SECONDS = 0.2
+RESTORED = "restored"  # the name of a note
 
 
 class Busy(DeltasyncError):
@@ -38,21 +46,46 @@ class DataFolder:
         """Tells apart the services that share a database."""
         return str(self.read("format.json")["id"])
 
-    def take(self, role: str, seconds: float = LOCK_SECONDS) -> None:
-        """Become the one process that writes here, until it ends or calls `release`."""
+    @property
+    def log(self) -> str | None:
+        return (self.read("format.json") or {}).get("log")
+
+    def make(self, role: str) -> None:
         if self.role not in (None, role):
             raise DeltasyncError(f"{self.path} is the data folder of a {self.role}; give this {role} its own")
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-        lock, deadline = os.open(self.path / "lock", os.O_CREAT | os.O_RDWR, 0o600), time.monotonic() + seconds
-        while not _locked(lock):
-            if time.monotonic() >= deadline:
-                os.close(lock)
-                raise Busy(f"another deltasync process is using {self.path}")
-            time.sleep(0.05)
-        self._lock = lock
-        (self.path / "service.json").unlink(missing_ok=True)
         if self.role is None:
             self.write("format.json", {"format": FORMAT, "role": role, "id": secrets.token_hex(8)})
+
+    def take(self, role: str, seconds: float = LOCK_SECONDS) -> None:
+        """Become the one process that writes here, until it ends or calls `release`."""
+        self.make(role)
+        self._lock = self._locked("lock", seconds)
+        (self.path / "service.json").unlink(missing_ok=True)
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """Have the folder to ourselves. A service that runs here keeps its port, and starts anew afterwards."""
+        if (self.path / "format.json").stat().st_uid != os.geteuid():
+            raise DeltasyncError(f"run this as the user who owns {self.path}, or the service could not read the result")
+        with ExitStack() as stack:
+            stack.callback(os.close, self._locked("hold.lock", LOCK_SECONDS))
+            if not self.service_url():
+                stack.callback(os.close, self._locked("lock", LOCK_SECONDS))
+            stack.callback(os.close, self._locked("serving.lock", HOLD_SECONDS))
+            yield
+
+    def begin_serving(self) -> None:
+        """For the process that serves, until it ends. Waits while the folder is `held`."""
+        self._await(held=False)
+        self._locked("serving.lock", math.inf)
+
+    def on_hold(self, end_process: Callable[[], None]) -> None:
+        def watch() -> None:
+            self._await(held=True)
+            end_process()
+
+        threading.Thread(target=watch, name="hold", daemon=True).start()
 
     def release(self) -> None:
         if self._lock is not None:
@@ -65,18 +98,30 @@ class DataFolder:
         if not (found := self.read("service.json")):
             return None
         with open(self.path / "lock") as lock:
-            return None if _locked(lock.fileno()) else str(found["url"])
+            return None if _try_lock(lock.fileno()) else str(found["url"])
 
-    def bind(self, log: str) -> None:
-        """Tie the folder to its log, so that a journal that went missing is not quietly begun anew."""
+    def bind(self, log: str, restored: dict[str, Any] | None = None) -> None:
+        """Tie the folder to its log, so that a journal that went missing is not quietly begun anew.
+
+        `restored` is the database's note of its last restore, after which the embedded store is filled anew.
+        """
         about = self.read("format.json")
-        if "log" not in about:
-            self.write("format.json", {**about, "log": log})
-        elif about["log"] != log:
+        if restored and restored["id"] != about.get("restored") and about.get("log", log) in [log, *restored["logs"]]:
+            if (self.path / "store").exists():
+                shutil.rmtree(self.path / "store")
+            about |= {"log": log, "restored": restored["id"]}
+        if about.setdefault("log", log) != log:
             raise Diverged(
                 f"{self.path} belongs to log {about['log']}, which its database does not hold. "
-                "Give the --database that it was made with, restore its journal, or use a new folder"
+                "Give the --database that it was made with, restore or rebuild its journal, or use a new folder"
             )
+        self.write("format.json", about)
+
+    def database_file(self) -> Path:
+        path = self.path / "journal.sqlite"
+        if not path.exists():
+            open(path, "ab", opener=private).close()
+        return path
 
     def token(self, name: str, given: str | None) -> str:
         """The given token, or else the one made at first start. Either way it is on file for commands."""
@@ -111,6 +156,21 @@ class DataFolder:
             os.fsync(file.fileno())
         draft.replace(path)
 
+    def _await(self, *, held: bool) -> None:
+        with open(self.path / "hold.lock", "ab", opener=private) as hold:
+            while _try_lock(hold.fileno()) == held:
+                fcntl.flock(hold, fcntl.LOCK_UN)
+                time.sleep(HOLD_POLL_SECONDS)
+
+    def _locked(self, name: str, seconds: float) -> int:
+        lock, deadline = os.open(self.path / name, os.O_CREAT | os.O_RDWR, 0o600), time.monotonic() + seconds
+        while not _try_lock(lock):
+            if time.monotonic() >= deadline:
+                os.close(lock)
+                raise Busy(f"another deltasync process is using {self.path}")
+            time.sleep(0.05)
+        return lock
+
 
 def private(path: str | Path, flags: int) -> int:
     return os.open(path, flags, 0o600)
@@ -120,7 +180,7 @@ def _absolute(path: Path) -> str:
     return str(path.absolute())
 
 
-def _locked(descriptor: int) -> bool:
+def _try_lock(descriptor: int) -> bool:
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:

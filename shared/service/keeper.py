@@ -23,6 +23,7 @@ class Keeper:
     ) -> None:
         self.catching_up = False  # more changes are known to be on their way into the journal
         self._node = node
+        node.keepers.append(self)
         self.replay_worker = node.work(f"{prefix}replay", self.replay_step)
         self._history_worker = node.work(f"{prefix}history", self._history_turn, leader_only=node.shares_history)
         self._history_at = time.monotonic()

@@ -7,7 +7,6 @@ import time
 from collections.abc import Callable
 from datetime import UTC, datetime
 from functools import cached_property, partial
-from pathlib import Path
 from typing import Any, ClassVar
 
 import flask
@@ -19,6 +18,7 @@ from shared.database import Database
 from shared.errors import DeltasyncError
 from shared.feed.routes import feed_routes
 from shared.feed.view import View
+from shared.history.rebuild import rebuild_routes
 from shared.history.writer import HistoryWriter
 from shared.http import new_session, public_url
 from shared.jobs import Handler, Jobs
@@ -26,7 +26,7 @@ from shared.journal.journal import Journal
 from shared.monitoring.monitor import Monitor
 from shared.notes import Notes
 from shared.replay.replayer import Replayer
-from shared.service.folder import DataFolder, private
+from shared.service.folder import RESTORED, DataFolder
 from shared.service.keeper import Keeper
 from shared.service.named import NamedTokens
 from shared.service.peers import Peers
@@ -60,11 +60,13 @@ class Node:
         self.settings, self.history_role = settings, history_role
         self.folder = DataFolder(settings.data)
         self.stopping = threading.Event()
-        self.database = Database(settings.database or self._database_file())
+        self.database = Database(settings.database or self.folder.database_file())
         self.journal = Journal.own(self.database)
         self.notes = Notes(self.database)
         self.peers = Peers(self)
-        self.folder.bind(self.journal.id)
+        self.folder.bind(self.journal.id, restored := self.notes.get(RESTORED))
+        if history_role == "producer" and restored and restored["new_log"]:
+            self.history_role = "successor"
         self.aside = SetAside(self.database)
         self.jobs = Jobs(self.database, self.aside)
 
@@ -79,6 +81,7 @@ class Node:
         self.reporters: list[Callable[[], dict[str, Any]]] = []
         self.closers: list[Callable[[], None]] = [self.journal.release_waiters, self.jobs.interrupt]
         self.workers: list[Worker] = []
+        self.keepers: list[Keeper] = []
         self._scheduler = BackgroundScheduler(timezone=UTC, job_defaults={"coalesce": True, "misfire_grace_time": None})
         self._opening = threading.Lock()
         self._embedded: EmbeddedStore | None = None
@@ -93,6 +96,7 @@ class Node:
         notes = self.notes if self.shares_history else local
         history = HistoryWriter(self.journal, self.history_store, notes, *parts, self.history_role)
         self.keeper = Keeper(self, "", replayer, history)
+        self.routes.append(rebuild_routes(self))
         self.peers.attach()
         self.monitor = Monitor(self)
 
@@ -204,12 +208,6 @@ class Node:
             worker.join(max(0, deadline - time.monotonic()))
         self.peers.leave()
         self.database.close()
-
-    def _database_file(self) -> Path:
-        path = self.folder.path / "journal.sqlite"
-        if not path.exists():
-            open(path, "ab", opener=private).close()
-        return path
 
     def _writer(self, url: str | None, dialect: str) -> StoreWriter:
         return StoreWriter(

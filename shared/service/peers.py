@@ -3,15 +3,15 @@
 import dataclasses
 import logging
 import socket
-import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-import sqlalchemy as sql
+import flask
 
 from shared.errors import DeltasyncError
 from shared.notes import Notes
-from shared.postgresql import Listener, SessionLock, lock_number
+from shared.postgresql import PARTING_SECONDS, PRESENCE, Listener, SessionLock
+from shared.service.web import allow, grant
 from shared.settings import listed
 from shared.worker import Worker
 
@@ -23,8 +23,6 @@ log = logging.getLogger(__name__)
 ELECTION_SECONDS = 0.5
 # Producers that differ in these would record different things, or show one token different graphs.
 AGREED = ("token_graphs", "rules", "default_graph", "separate_history")
-
-_LED = sql.text(f"SELECT NOT pg_try_advisory_xact_lock({lock_number('leader')})")
 
 
 class Peers:
@@ -49,6 +47,7 @@ class Peers:
         return not self._shared or (self._elected and self._lock.held)
 
     def attach(self) -> None:
+        self._node.routes.append(_access_routes(self._node))
         if self._shared:
             self._node.workers += [
                 Worker("election", self._elect, self._node.stopping, ELECTION_SECONDS),
@@ -83,7 +82,7 @@ class Peers:
         if not self._shared:
             return
         if not self._several:
-            if self._others_run():
+            if self.others_run():
                 raise DeltasyncError(f"another {self._node.role} is using --database; only producers can share one")
             return
         mine = _agreed(dataclasses.asdict(self._node.settings))
@@ -92,7 +91,7 @@ class Peers:
             theirs = self._notes.get("agreed", {})
             theirs |= {f"{name}_token": self._notes.get(f"token/{name}", token) for name, token in self._given.items()}
             differing = [name.replace("_", "-") for name in mine if theirs.get(name, mine[name]) != mine[name]]
-            if differing and not self._node.settings.new_settings and self._others_run():
+            if differing and not self._node.settings.new_settings and self.others_run():
                 raise DeltasyncError(
                     f"the producers that run on this database have another {', '.join(differing)}. Give this one the "
                     "same, or start it with --new-settings and then restart the others like it"
@@ -105,13 +104,13 @@ class Peers:
         self._lock.release()
         self._listener.close()
 
-    def _others_run(self) -> bool:
-        """Wherever a service runs, one leads. One that was just killed may seem to for a moment longer."""
-        for _ in range(5):
-            if not self._database.rows(_LED)[0][0]:
-                return False
-            time.sleep(0.05)
-        return True
+    def others_run(self) -> bool:
+        """For a service that has not started, or does not lead."""
+        lock = SessionLock(self._database.engine, PRESENCE)
+        try:
+            return not lock.take(PARTING_SECONDS)
+        finally:
+            lock.release()
 
     def _settle(self, name: str, make: Callable[[], str]) -> Any:
         """The value of whichever service came first."""
@@ -128,7 +127,7 @@ class Peers:
             self._node.jobs.interrupt()
         if self._elected:
             self._node.jobs.interrupt_cancelled()
-        elif self._database.take(self._lock):
+        elif self._listener.present.wait(ELECTION_SECONDS) and self._database.take(self._lock):
             self._notes.set("leader", f"{socket.gethostname()}:{self._node.folder.path}")
             log.info("this service leads")
             self._elected = True
@@ -139,6 +138,19 @@ class Peers:
     def _heard(self) -> None:
         self._node.journal.announce()
         self._node.jobs.announce()
+
+
+def _access_routes(node: "Node") -> flask.Blueprint:
+    routes = flask.Blueprint("access", __name__)
+
+    @routes.get("/feed/access")
+    @allow("read")
+    def access() -> flask.Response:
+        """Name the log and view of this token, under which a cache may keep the feed's full pages."""
+        name = f"{node.journal.id}-{grant().view.id}"
+        return flask.Response(status=204, headers={"Deltasync-View": name, "Cache-Control": "no-store"})
+
+    return routes
 
 
 def _agreed(settings: dict[str, Any]) -> dict[str, Any]:

@@ -5,6 +5,7 @@ import gc
 import logging
 import os
 import shutil
+import signal
 import ssl
 import sys
 import tempfile
@@ -144,6 +145,7 @@ class _Server(BaseApplication):  # type: ignore[misc]
     def load(self) -> Any:
         os.close(self.master_alive)
         threading.Thread(target=self._die_with_master, daemon=True).start()
+        self.folder.begin_serving()
         try:
             self.node = self.kind(self.settings)
         except DeltasyncError as error:
@@ -152,6 +154,7 @@ class _Server(BaseApplication):  # type: ignore[misc]
         app = self.node.app
         gc.freeze()  # what is loaded by now stays, so full collections need not walk it
         self.node.start()
+        self.folder.on_hold(lambda: os.kill(os.getpid(), signal.SIGTERM))  # the master then starts another worker
         return app
 
     def _publish_address(self, arbiter: Arbiter) -> None:

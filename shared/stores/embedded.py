@@ -25,6 +25,9 @@ class EmbeddedStore:
         with _translated():
             self.oxigraph = pyoxigraph.Store(folder)
 
+    def close(self) -> None:
+        del self.oxigraph  # it has no other way to give up its folder
+
     def inserts(self, quads: Sequence[Quad]) -> Iterator[Batch]:
         return batches(lambda some: self._load(as_nquads(some), RdfFormat.N_QUADS), quads, 25_000, 8 * MB)
 

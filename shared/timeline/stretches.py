@@ -3,8 +3,10 @@
 from typing import NamedTuple
 
 import sqlalchemy as sql
+import zstandard
 
-from shared.journal.journal import Journal
+from shared.database import Damaged
+from shared.journal.journal import WHOLE_VIEW, Journal
 from shared.journal.tables import blocks
 
 
@@ -26,3 +28,15 @@ def stretches(journal: Journal) -> list[Stretch]:
             found.append(Stretch(after, start))
         after = end
     return [*found, Stretch(after, max(after, head))]
+
+
+def read_all(journal: Journal) -> None:
+    """Fails if a block is damaged or missing."""
+    try:
+        for reached, until in stretches(journal):
+            for run in journal.runs(reached, until):
+                if run.start > reached + 1 and journal.view == WHOLE_VIEW:
+                    raise Damaged(f"the journal lacks the changes after {reached}: restore or rebuild it")
+                reached = run.end
+    except zstandard.ZstdError as error:
+        raise Damaged(f"a block of the journal is damaged ({error}): restore or rebuild it") from None

@@ -167,7 +167,7 @@ def test_only_producers_share_a_database(node, postgresql, url, pair):
 
     options = {"database": postgresql.new_database(), "producer": NEVER_ASKED}
     first = node("consumer", "c", **options)
-    first.workers[:] = [worker for worker in first.workers if worker.name == "election"]
+    first.workers[:] = [worker for worker in first.workers if worker.name in ("election", "listening")]
     started(first)
     with pytest.raises(DeltasyncError, match="only producers can share"):
         node("consumer", "d", **options).save_settings()

@@ -1,0 +1,99 @@
+"""The backup file: one zstd frame with a checksum, holding MessagePack records that each follow their length."""
+
+import time
+from collections.abc import Iterator
+from itertools import chain
+from typing import IO
+
+import msgspec
+import sqlalchemy as sql
+import zstandard
+from msgspec import Struct
+
+from shared.backup.contents import Rows, present, rows_of
+from shared.changes import Position
+from shared.database import Database
+from shared.errors import BadInput, DeltasyncError
+from shared.journal.tables import blocks, logs
+from shared.service.folder import FORMAT, DataFolder
+
+MAGIC = b"deltasync backup\n"
+READ_BYTES = 1 << 20
+# These tell of one folder or process, not of the service.
+_OF_THE_FOLDER = ("format.json", "service.json")
+
+
+class Heading(Struct, tag="heading"):
+    """`position` is the head of the service's own log. `files` are its settings and tokens, by name."""
+
+    format: int
+    role: str
+    time: int
+    position: Position
+    files: dict[str, bytes]
+
+
+class _End(Struct, tag="end"):
+    pass
+
+
+_Record = Heading | Rows | _End
+_decode = msgspec.msgpack.Decoder(_Record).decode
+
+
+def write(folder: DataFolder, database: Database, target: IO[bytes]) -> Heading:
+    """As of one moment, without holding up the service's writes."""
+    paths = [path for pattern in ("*.json", "tokens/*") for path in folder.path.glob(pattern)]
+    files = {str(path.relative_to(folder.path)): path.read_bytes() for path in paths if path.name not in _OF_THE_FOLDER}
+    with database.snapshot() as connection:
+        if not (position := own_head(connection)) or not folder.role:
+            raise DeltasyncError(f"{folder.path} has no journal to back up")
+        heading = Heading(FORMAT, folder.role, time.time_ns() // 1_000_000, position, files)
+        codec = zstandard.ZstdCompressor(1, write_checksum=True).compressobj()
+        target.write(codec.compress(MAGIC))
+        for record in chain([heading], rows_of(connection, present(connection)), [_End()]):
+            data = msgspec.msgpack.encode(record)
+            target.write(codec.compress(len(data).to_bytes(8) + data))
+    target.write(codec.flush())
+    return heading
+
+
+def read(source: IO[bytes]) -> tuple[Heading, Iterator[Rows]]:
+    """Nothing is to be trusted before the iterator has ended without an error."""
+    records = _records(source)
+    if not isinstance(heading := next(records, None), Heading):
+        raise BadInput("the backup is damaged: it has no heading")
+    if heading.format > FORMAT:
+        raise BadInput(f"the backup has format {heading.format}, and this deltasync reads up to {FORMAT}: upgrade it")
+    if any(part in ("", ".", "..") for name in heading.files for part in name.split("/")):
+        raise BadInput("the backup names a file outside the data folder")
+    return heading, (record for record in records if isinstance(record, Rows))
+
+
+def own_head(connection: sql.Connection) -> Position | None:
+    if logs not in present(connection) or not (log := connection.scalar(sql.select(logs.c.id).where(logs.c.own))):
+        return None
+    last = sql.select(blocks.c.last, blocks.c.hash).filter_by(log=log).order_by(blocks.c.last.desc()).limit(1)
+    return Position(log, *connection.execute(last).first() or ())
+
+
+def _records(source: IO[bytes]) -> Iterator[_Record]:
+    codec, held = zstandard.ZstdDecompressor().decompressobj(), bytearray()
+
+    def take(count: int) -> bytes:
+        while len(held) < count and not codec.eof and (chunk := source.read(READ_BYTES)):
+            held.extend(codec.decompress(chunk))
+        taken = bytes(held[:count])
+        del held[:count]
+        return taken
+
+    begun = False
+    try:
+        if begun := take(len(MAGIC)) == MAGIC:
+            while not isinstance(record := _decode(take(int.from_bytes(take(8)))), _End):
+                yield record
+            if not take(1) and codec.eof:  # so the checksum was read too
+                return
+    except (zstandard.ZstdError, msgspec.DecodeError, UnicodeDecodeError):
+        pass
+    raise BadInput("the backup is cut short or damaged" if begun else "this is no deltasync backup, or a damaged one")

@@ -1,0 +1,61 @@
+"""A database as rows, which SQLite and PostgreSQL give and take alike."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import sqlalchemy as sql
+from msgspec import Struct
+
+from shared.database import Database, tables
+from shared.errors import BadInput
+
+ROWS_AT_ONCE = 200  # a block of the journal is a row
+
+
+class Rows(Struct, tag="rows"):
+    """The first for each table is empty."""
+
+    table: str
+    columns: list[str]
+    rows: list[list[Any]]
+
+
+def present(connection: sql.Connection) -> list[sql.Table]:
+    """A PostgreSQL database may hold the tables of other programs too."""
+    names = sql.inspect(connection).get_table_names()
+    return [table for table in tables.sorted_tables if table.name in names]
+
+
+def rows_of(connection: sql.Connection, wanted: Iterable[sql.Table]) -> Iterator[Rows]:
+    """By key, in pages, since a driver would read a whole answer into memory."""
+    for table in wanted:
+        key, name, columns = sql.tuple_(*table.primary_key), str(table.name), list(map(str, table.columns.keys()))
+        query = first = table.select().order_by(*table.primary_key).limit(ROWS_AT_ONCE)
+        yield Rows(name, columns, [])
+        while found := connection.execute(query).all():
+            yield Rows(name, columns, list(map(list, found)))
+            query = first.where(key > tuple(found[-1]._mapping[column] for column in table.primary_key))
+
+
+def replace(database: Database, contents: Iterable[Rows]) -> None:
+    """All or nothing."""
+    with database.write() as connection:
+        for table in present(connection):
+            connection.execute(table.delete())
+        for each in contents:
+            add(database, each)
+        for table in present(connection) if database.shared else ():
+            if (column := table.autoincrement_column) is not None:
+                counter = sql.func.pg_get_serial_sequence(table.name, column.name)
+                connection.execute(sql.select(sql.func.setval(counter, sql.func.max(column) + 1, False)))
+
+
+def add(database: Database, each: Rows) -> None:
+    table = tables.tables.get(each.table)
+    if table is None or not set(each.columns) <= set(table.columns.keys()):
+        raise BadInput(f"the backup's table {each.table} is of a later deltasync: upgrade deltasync")
+    with database.write() as connection:
+        if each.rows:
+            connection.execute(table.insert(), [dict(zip(each.columns, row, strict=True)) for row in each.rows])
+        else:
+            table.create(connection, checkfirst=True)

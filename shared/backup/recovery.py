@@ -1,0 +1,157 @@
+"""Restoring a backup, and rebuilding a journal from its history graph.
+
+Guarantee 2: where changes that had numbers are lost, or may be, the log gets a new id, so no number is used twice.
+"""
+
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+import msgspec
+
+from shared.backup import archive
+from shared.backup.contents import present, rows_of
+from shared.backup.site import Site
+from shared.backup.staging import Staging
+from shared.changes import Position
+from shared.errors import BadInput, DeltasyncError, Diverged, Outage, Refused
+from shared.history.reader import logs_in
+from shared.journal.journal import Journal
+from shared.service.folder import DataFolder
+from shared.stores.protocol import Store
+
+
+@dataclass
+class Outcome:
+    """`loss` says why the log has a new id, if it has. `kept` is where the database that was replaced now lies."""
+
+    position: Position
+    from_history: int = 0
+    loss: str | None = None
+    kept: Path | None = None
+    changed: bool = True
+
+
+def restore(
+    folder: DataFolder, source: IO[bytes], given: dict[str, Any], *, same_log: bool, new_log: bool, force: bool
+) -> Outcome:
+    """A folder keeps its own settings and tokens. A new one gets those of the backup, but never its --database."""
+    heading, rows = archive.read(source)
+    folder.make(heading.role)
+    saved = msgspec.json.decode(heading.files.get("settings.json", b"{}")) | {"database": None}
+    settings = _settings(folder, saved, given)
+    with closing(Staging(folder)) as staging:
+        staging.load(rows)
+        with Site.held(folder, settings) as site:
+            head, ours = site.head, site.head is not None and site.head.log == heading.position.log
+            if head and not ours and not staging.holds(head) and not force:
+                raise Diverged(
+                    f"the journal here has {head.sequence} changes of log {head.log}, and the backup is of log "
+                    f"{heading.position.log}. Give --force to replace it"
+                )
+            loss = "--new-log was given" if new_log else _loss(site, staging, heading.role, same_log=same_log)
+            if loss and same_log:
+                raise Diverged(f"{loss}, so the log cannot keep its id: leave out --same-log")
+            for name, content in heading.files.items():
+                if name != "settings.json" and not (folder.path / name).exists():
+                    folder.write_bytes(name, content)
+            return _finish(site, staging, heading.position.sequence, loss)
+
+
+def rebuild(folder: DataFolder, given: dict[str, Any], url: str | None, log: str | None, *, force: bool) -> Outcome:
+    """What an intact journal has stays, and gets the changes that only the graph has."""
+    if folder.role not in (None, "producer"):
+        raise BadInput(
+            f"only a producer's journal is rebuilt; restore a backup of this {folder.role}, or start it anew"
+        )
+    if not folder.role and not (url or given):
+        raise BadInput(f"{folder.path} is no data folder yet: give --store or --from, the endpoint with the history")
+    folder.make("producer")
+    with Site.held(folder, _settings(folder, {}, given)) as site, closing(Staging(folder)) as staging:
+        if not (store := site.history_store(url)):
+            raise BadInput(f"{folder.path} has no store to read history from: give --store or --from")
+        found, head = logs_in(store), site.head
+        log = _choose(found, log, folder.log)
+        if site.intact and head and head.log == log and _agrees(Journal(site.database, log), found[log]):
+            with site.database.snapshot() as connection:
+                staging.load(rows_of(connection, present(connection)))
+        elif head and head.sequence and (site.intact or head.log != log) and not force:
+            raise Diverged("the journal here has other changes than the history graph. Give --force to replace it")
+        else:
+            staging.begin(log)
+        before = staging.journal.head().sequence
+        loss = _take_history(staging, store, found[log])
+        reached = staging.journal.head()
+        if not reached.sequence:
+            raise Diverged(loss or f"the store holds no changes of log {log}")
+        if site.intact and reached == head and not loss:
+            return Outcome(reached, changed=False)
+        if head and head.log == log and not staging.holds(head):
+            loss = loss or f"the journal had changes up to {head.sequence} that the history graph lacks"
+        if loss and not force:
+            raise Diverged(f"{loss}. Give --force to keep the changes up to {reached.sequence}, under a new log id")
+        return _finish(site, staging, before, loss)
+
+
+def _loss(site: Site, staging: Staging, role: str, *, same_log: bool) -> str | None:
+    """Adds what the history graph has beyond a producer's backup, unless the operator is going back in time."""
+    backed_up = staging.journal.head()
+    head = site.head if site.head and site.head.log == backed_up.log else None
+    witnessed = head is not None
+    if role == "producer" and not (head and site.intact and not staging.holds(head)):
+        try:
+            store = site.history_store()
+            if store and (marks := logs_in(store).get(backed_up.log)) is not None:
+                if loss := _take_history(staging, store, marks):
+                    return loss
+                witnessed |= any(mark.sequence >= backed_up.sequence for mark in marks)
+        except (Outage, Refused) as error:
+            if not same_log and not site.intact:
+                raise DeltasyncError(
+                    f"{error}. Its history graph may have changes that the backup lacks; "
+                    "to restore without them, give --new-log"
+                ) from None
+    if head and not staging.holds(head):
+        return f"the journal had changes up to {head.sequence} that are not restored"
+    if witnessed or same_log or (role != "producer" and not backed_up.sequence):
+        return None
+    return "nothing here shows whether changes were recorded after the backup (if none were, restore with --same-log)"
+
+
+def _take_history(staging: Staging, store: Store, marks: list[Position]) -> str | None:
+    """Returns why changes that the store knows of are still missing, if any are."""
+    fault = staging.take_history(store, max((mark.sequence for mark in marks), default=0))
+    lacking = [mark.sequence for mark in marks if not staging.holds(mark)]
+    return fault or (f"the store knows of changes up to {max(lacking)} that its history lacks" if lacking else None)
+
+
+def _agrees(journal: Journal, marks: list[Position]) -> bool:
+    return all(mark.sequence > journal.head().sequence or journal.holds(mark) for mark in marks)
+
+
+def _finish(site: Site, staging: Staging, before: int, loss: str | None) -> Outcome:
+    site.folder.write("settings.json", site.settings)
+    kept = site.replace(staging, new_log=bool(loss))
+    head = Journal.own(site.database).head()
+    return Outcome(head, head.sequence - before, loss, kept)
+
+
+def _settings(folder: DataFolder, otherwise: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+    if (own := folder.read("settings.json")) is None:
+        return otherwise | given
+    if given.get("database", own.get("database")) != own.get("database"):
+        raise BadInput(f"{folder.path} uses another database than --database; to move, restore into a new folder")
+    return dict(own) | given
+
+
+def _choose(found: dict[str, list[Position]], given: str | None, bound: str | None) -> str:
+    if (log := given or bound) in found:
+        return str(log)
+    if not given and len(found) == 1:
+        return next(iter(found))
+    if not found:
+        raise Diverged("the store holds no history of any log")
+    ends = {log: max((mark.sequence for mark in marks), default=0) for log, marks in found.items()}
+    choices = ", ".join(f"{log} (up to change {end})" for log, end in sorted(ends.items()))
+    raise BadInput(f"give --log, with one of the logs whose history the store holds: {choices}")

@@ -1,0 +1,126 @@
+"""The data folder and database that a restore or rebuild is about to change, and what they hold now."""
+
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from shared.backup import archive
+from shared.backup.staging import Staging
+from shared.changes import Position
+from shared.database import Damaged, Database
+from shared.errors import DeltasyncError
+from shared.journal.journal import Journal
+from shared.notes import Notes
+from shared.postgresql import PARTING_SECONDS, PRESENCE, SessionLock
+from shared.service.folder import RESTORED, DataFolder, private
+from shared.stores.embedded import EmbeddedStore
+from shared.stores.endpoint import Endpoint
+from shared.stores.protocol import Store
+from shared.stores.sparql import SparqlStore
+from shared.timeline.stretches import read_all
+
+
+def database_of(folder: DataFolder, settings: dict[str, Any]) -> Database:
+    return Database(settings.get("database") or folder.database_file())
+
+
+def save(folder: DataFolder, database: Database, path: Path) -> archive.Heading:
+    """A backup that is whole, on disk and read back before it has its name."""
+    draft = path.with_name(f".{path.name}.{os.getpid()}.part")
+    try:
+        with open(draft, "x+b", opener=private) as file:
+            heading = archive.write(folder, database, file)
+            file.flush()
+            os.fsync(file.fileno())
+            file.seek(0)
+            for _ in archive.read(file)[1]:
+                pass
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+    parent = os.open(path.parent, os.O_RDONLY)
+    try:
+        os.fsync(parent)
+    finally:
+        os.close(parent)
+    return heading
+
+
+class Site:
+    """`head` is that of the present journal, if it has one that can be read. `intact` says that all of it can."""
+
+    def __init__(self, folder: DataFolder, settings: dict[str, Any], database: Database) -> None:
+        self.folder, self.settings, self.database = folder, settings, database
+        self.head: Position | None = None
+        self.intact = False
+        self._embedded: EmbeddedStore | None = None
+        with suppress(Damaged):
+            with database.read() as connection:
+                self.head = archive.own_head(connection)
+            if self.head:
+                read_all(Journal(database, self.head.log))
+                self.intact = True
+
+    @classmethod
+    @contextmanager
+    def held(cls, folder: DataFolder, settings: dict[str, Any]) -> Iterator["Site"]:
+        """With no service at work on it. One that runs in the folder waits, and goes on afterwards."""
+        with ExitStack() as stack:
+            stack.enter_context(folder.held())
+            database = stack.enter_context(closing(database_of(folder, settings)))
+            if database.shared:
+                lock = SessionLock(database.engine, PRESENCE)
+                stack.callback(lock.release)
+                if not lock.take(PARTING_SECONDS):
+                    raise DeltasyncError("other services are using this database: stop all but this folder's first")
+            yield stack.enter_context(closing(cls(folder, settings, database)))
+
+    def history_store(self, url: str | None = None) -> Store | None:
+        """For reading only, so nothing is written to find out what kind of store it is."""
+        settings = self.settings
+        if url := url or settings.get("history_store") or settings.get("store"):
+            user, password = settings.get("store_user"), settings.get("store_password")
+            return SparqlStore(Endpoint(url, user, password, sudo=settings.get("sudo", True)))
+        if (self.folder.path / "store").exists():
+            self._embedded = EmbeddedStore(self.folder.path / "store")
+        return self._embedded
+
+    def replace(self, staging: Staging, *, new_log: bool) -> Path | None:
+        """Returns where the present database is kept, if there is one."""
+        self.close()  # the embedded store is about to be emptied
+        kept = None
+        former: list[str] = []
+        try:
+            if self.head:
+                former = [self.head.log, *Notes(self.database).get(RESTORED, {}).get("logs", [])]
+                # A journal that a service began after losing its own has none of the tokens that were given out.
+                if staging.journal.id in former:
+                    staging.keep_access(self.database)
+                save(self.folder, self.database, kept := self._unused("replaced", ".backup"))
+            else:
+                Notes(self.database)  # fails on a file that is no database
+        except Damaged:
+            kept = self._set_aside()
+        staging.publish(self.database, filter(None, [self.folder.log, *former]), new_log=new_log)
+        self.folder.bind(Journal.own(self.database).id, Notes(self.database).get(RESTORED))
+        return kept
+
+    def close(self) -> None:
+        if self._embedded:
+            self._embedded.close()
+            self._embedded = None
+
+    def _unused(self, kind: str, suffix: str = "") -> Path:
+        return self.folder.path / f"{kind}-{datetime.now(UTC):%Y%m%dT%H%M%S.%fZ}{suffix}"
+
+    def _set_aside(self) -> Path:
+        self.database.close()
+        kept = self._unused("damaged")
+        kept.mkdir(mode=0o700)
+        for path in sorted(self.folder.path.glob("journal.sqlite*"), reverse=True):
+            path.rename(kept / path.name)
+        self.folder.database_file()
+        return kept

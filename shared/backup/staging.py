@@ -1,0 +1,117 @@
+"""A service's next database, put together beside the present one, which it replaces in one transaction."""
+
+import secrets
+import shutil
+import time
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+
+import sqlalchemy as sql
+
+from shared.backup import contents
+from shared.backup.contents import Rows, present, rows_of
+from shared.changes import Position, Run
+from shared.database import Database
+from shared.errors import Diverged
+from shared.files import FileIndex
+from shared.history import base
+from shared.history.reader import HistoryReader, Incomplete
+from shared.journal.journal import Journal
+from shared.journal.tables import logs
+from shared.notes import Notes, notes
+from shared.service.folder import RESTORED, DataFolder
+from shared.service.named import named_tokens
+from shared.stores.protocol import Store
+
+# A restore must not bring back a token that was revoked, or revoke one that was given out.
+_ACCESS = notes.c.name.like("token/%") | (notes.c.name == "agreed")
+
+
+class Staging:
+    def __init__(self, folder: DataFolder) -> None:
+        self._path = folder.path / "spools" / f"staging-{time.time_ns()}"  # a start removes what a crash leaves here
+        self._path.mkdir(mode=0o700, parents=True)
+        self.database = Database(self._path / "journal.sqlite")
+
+    def close(self) -> None:
+        self.database.close()
+        shutil.rmtree(self._path, ignore_errors=True)
+
+    @property
+    def journal(self) -> Journal:
+        return Journal.own(self.database)
+
+    def load(self, rows: Iterable[Rows]) -> None:
+        contents.replace(self.database, rows)
+
+    def begin(self, log: str) -> None:
+        """With that log, empty."""
+        self.load([])
+        self._rename(self.journal.id, log)
+
+    def holds(self, position: Position) -> bool:
+        """Whatever the log's id, which is no part of its chain."""
+        journal = self.journal
+        return journal.holds(Position(journal.id, position.sequence, position.hash))
+
+    def take_history(self, store: Store, until: int) -> str | None:
+        """Add the history graph's changes after our head. Returns what is wrong with any that are left there."""
+        journal = self.journal
+        FileIndex(journal)
+        reader = HistoryReader(store, journal.id)
+        fault = _extend(journal, reader)
+        reached = journal.head()
+        if fault or reached.sequence < until or not reached.sequence:
+            with suppress(Diverged):  # the graph may have been pruned past our head
+                base.restore(store, reader.history, journal)
+            if journal.head() != reached:
+                fault = _extend(journal, reader)
+        return fault
+
+    def keep_access(self, present_one: Database) -> None:
+        with present_one.snapshot() as connection, self.database.write():
+            tables = present(connection)
+            if named_tokens in tables:
+                self.database.create(named_tokens)
+                self.database.execute(named_tokens.delete())
+                for each in rows_of(connection, [named_tokens]):
+                    contents.add(self.database, each)
+            self.database.create(notes)
+            self.database.execute(notes.delete().where(_ACCESS))
+            kept = connection.execute(notes.select().where(_ACCESS)).all() if notes in tables else []
+            self.database.upsert(notes, [row._asdict() for row in kept])
+
+    def publish(self, target: Database, former: Iterable[str], *, new_log: bool) -> None:
+        """Each data folder on the target that belongs to one of the `former` logs follows at its next start."""
+        log, staged = self.journal.id, Notes(self.database)
+        before = staged.get(RESTORED, {})
+        if new_log:
+            self._rename(log, uuid.uuid4().hex)
+        known = sorted({log, *former, *before.get("logs", [])})
+        staged.set(RESTORED, {"id": secrets.token_hex(8), "logs": known, "new_log": new_log or before.get("new_log")})
+        with self.database.snapshot() as connection:
+            contents.replace(target, rows_of(connection, present(connection)))
+
+    def _rename(self, old: str, new: str) -> None:
+        with self.database.write() as connection:
+            connection.execute(logs.update().filter_by(id=old).values(id=new))
+            for table in present(connection):
+                if "log" in table.columns:
+                    connection.execute(table.update().filter_by(log=old).values(log=new))
+                if table is notes:
+                    connection.execute(notes.update().values(name=sql.func.replace(notes.c.name, old, new)))
+
+
+def _extend(journal: Journal, reader: HistoryReader) -> str | None:
+    head, fault = journal.head(), None
+
+    def sound() -> Iterator[Run]:
+        nonlocal fault
+        try:
+            yield from reader.runs(head)
+        except Incomplete as error:
+            fault = str(error)
+
+    journal.extend(head, sound())
+    return fault

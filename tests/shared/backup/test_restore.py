@@ -1,0 +1,221 @@
+"""Backups and restores of folders whose service is not running, in this process."""
+
+import io
+import re
+import shutil
+import subprocess
+import sys
+import threading
+
+import pytest
+
+from shared.aside import Item
+from shared.backup import archive, contents, recovery
+from shared.errors import BadInput, DeltasyncError, Diverged
+from shared.feed.view import View
+from shared.journal import gaps
+from shared.journal.state import state_at
+from shared.service.folder import DataFolder
+from shared.stores.connect import connect
+from shared.stores.endpoint import Endpoint
+from tests.support.data import contents as quads_in
+from tests.support.data import file_quad, inserting, quad, record
+from tests.support.programs import ROOT, wait_for
+
+
+def backup(node):
+    node.save_settings()
+    archive.write(node.folder, node.database, file := io.BytesIO())
+    return file.getvalue()
+
+
+def restore(path, saved, given=None, **flags):
+    flags = {"same_log": False, "new_log": False, "force": False} | flags
+    return recovery.restore(DataFolder(path), io.BytesIO(saved), given or {}, **flags)
+
+
+def runs_of(journal):
+    return list(journal.runs(journal.base().sequence, journal.head().sequence))
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def where(request):
+    return {"database": request.getfixturevalue("postgresql").new_database()} if request.param != "sqlite" else {}
+
+
+def test_a_service_moves_to_postgresql_and_back_with_all_that_it_has(node, postgresql, tmp_path):
+    first = node("producer", "a")
+    for number in range(450):
+        record(first.journal, inserting(quad(value=number), file_quad(f"{number}.txt")))
+    gaps.prune(first.journal, 20)
+    first.aside.add(Item("quad", "k", "what", "why", payload=b"\x00\xff"))
+    job = first.jobs.submit("copy", {"to": ["é", 1.5]})
+    url = postgresql.new_database()
+
+    restore(tmp_path / "b", backup(first), {"database": url}, same_log=True)
+    second = node("producer", "b", database=url)
+    second.aside.add(Item("quad", "later", "what", "why"))
+    restore(tmp_path / "c", backup(second), same_log=True)
+    third = node("producer", "c")
+
+    assert third.folder.read("settings.json")["database"] is None
+    assert (third.journal.head(), runs_of(third.journal)) == (first.journal.head(), runs_of(first.journal))
+    assert sorted(map(sorted, state_at(third.journal, 20))) == sorted(map(sorted, state_at(first.journal, 20)))
+    assert (third.jobs.get(job.id), third.aside.items()[0]) == (job, first.aside.items()[0])
+    assert [item.id for item in third.aside.items()] == [1, 2]
+    assert third.files.visible(["0.txt"], View()) == {"0.txt"}
+    assert third.read_token == first.read_token
+
+
+def test_a_backup_is_of_one_moment_while_writes_go_on(node, where, tmp_path, monkeypatch):
+    monkeypatch.setattr(contents, "ROWS_AT_ONCE", 1)
+    producer, done = node("producer", **where), threading.Event()
+
+    def write():
+        while not done.is_set():
+            record(producer.journal, inserting(file_quad(f"{producer.journal.head().sequence}.txt")))
+
+    (writer := threading.Thread(target=write)).start()
+    try:
+        wait_for(lambda: producer.journal.head().sequence > 50)
+        saved = backup(producer)
+    finally:
+        done.set()
+        writer.join()
+
+    head = restore(tmp_path / "copy", saved, same_log=True).position
+    assert head == archive.read(io.BytesIO(saved))[0].position
+    assert producer.journal.holds(head)
+    assert sum(map(len, node("producer", "copy").files.names())) == head.sequence
+
+
+@pytest.mark.guarantee(2)
+def test_going_back_starts_a_new_log_and_keeps_what_it_replaces(node, where, tmp_path):
+    producer = node("producer", **where)
+    before = record(producer.journal, inserting(file_quad("a.txt")))
+    revoked = producer.tokens.named.add("gone", None)
+    saved = backup(producer)
+    producer.stop()
+    assert restore(producer.folder.path, saved).position == before
+
+    producer = node("producer", **where)
+    lost = record(producer.journal, inserting(quad("lost")))
+    producer.tokens.named.revoke("gone")
+    producer.keeper.catch_up()
+    producer.stop()
+    producer.embedded.close()
+    with pytest.raises(Diverged, match="cannot keep its id"):
+        restore(producer.folder.path, saved, same_log=True)
+    outcome = restore(producer.folder.path, saved)
+
+    producer = node("producer", **where)
+    producer.keeper.catch_up()
+    assert producer.journal.head() == outcome.position
+    assert (outcome.position.log != before.log, outcome.position.hash) == (True, before.hash)
+    assert quads_in(producer.embedded) == {file_quad("a.txt")}
+    assert producer.files.visible(["a.txt"], View()) == {"a.txt"}
+    assert not producer.tokens.grant_for(revoked)
+    assert restore(tmp_path / "undone", outcome.kept.read_bytes(), same_log=True).position == lost
+
+
+@pytest.mark.guarantee(2)
+def test_a_restore_with_no_witness_starts_a_new_log(node, tmp_path):
+    producer = node("producer")
+    head = record(producer.journal, inserting(quad()))
+
+    outcome = restore(tmp_path / "new", backup(producer))
+
+    assert outcome.position.log != head.log
+    assert "--same-log" in outcome.loss
+
+
+@pytest.mark.parametrize("fate", ["removed", "overwritten", "one block"])
+def test_what_a_lost_journal_had_after_the_backup_comes_from_the_history_graph(node, virtuoso, fate):
+    producer = node("producer", store=virtuoso.url)
+    record(producer.journal, inserting(quad()))
+    saved = backup(producer)
+    head, expected = record(producer.journal, inserting(file_quad("a.txt"))), runs_of(producer.journal)
+    producer.keeper.catch_up()
+    if fate == "one block":
+        producer.database.execute(gaps.blocks.update().filter_by(last=1).values(data=b"rot"))
+    producer.stop()
+    if fate == "removed":
+        shutil.rmtree(producer.folder.path)
+    elif fate == "overwritten":
+        (producer.folder.path / "journal.sqlite").write_bytes(b"rot" * 5000)
+
+    outcome = restore(producer.folder.path, saved)
+
+    producer = node("producer", store=virtuoso.url)
+    assert (outcome.position, outcome.from_history, runs_of(producer.journal)) == (head, 1, expected)
+    assert producer.files.visible(["a.txt"], View()) == {"a.txt"}
+    assert not producer.keeper.history_step()
+
+
+def test_after_going_back_the_old_history_graph_stays_until_it_is_replaced(node, virtuoso):
+    def subjects(graph):
+        query = f"SELECT ?o WHERE {{ GRAPH {graph} {{ ?s <http://mu.semte.ch/vocabularies/delta/aboutURI> ?o }} }}"
+        return sorted(row["o"][-2] for row in connect(Endpoint(virtuoso.url)).select(query))
+
+    producer = node("producer", store=virtuoso.url)
+    record(producer.journal, inserting(quad("a")))
+    saved = backup(producer)
+    record(producer.journal, inserting(quad("b")))
+    producer.keeper.catch_up()
+    plain = producer.keeper.history.history.graph
+    producer.stop()
+    restore(producer.folder.path, saved)
+
+    producer = node("producer", store=virtuoso.url)
+    record(producer.journal, inserting(quad("c")))
+    producer.keeper.catch_up()
+    own = producer.keeper.history.history.graph
+    assert (subjects(plain), subjects(own)) == (["a", "b"], ["a", "c"])
+
+    headers = {"Authorization": f"Bearer {producer.folder.token('admin', None)}"}
+    assert producer.app.test_client().post("/history/rebuild", json={"force": True}, headers=headers).status_code == 200
+    assert (subjects(plain), subjects(own)) == (["a", "c"], [])
+
+
+def test_other_producers_must_stop_for_a_restore_and_follow_it_afterwards(node, postgresql):
+    url = postgresql.new_database()
+    one, other = (node("producer", name, database=url) for name in "ab")
+    saved = backup(one)
+    record(one.journal, inserting(quad()))
+    one.stop()
+    other.start()
+    wait_for(lambda: other.peers.leading and other.status()["history_sequence"])
+    with pytest.raises(DeltasyncError, match="other services are using"):
+        restore(one.folder.path, saved)
+    other.stop()
+    other.embedded.close()
+
+    outcome = restore(one.folder.path, saved)
+
+    other = node("producer", "b", database=url)
+    assert (other.journal.head(), quads_in(other.embedded)) == (outcome.position, set())
+
+
+def test_a_damaged_or_foreign_backup_changes_nothing(node):
+    producer, other = node("producer"), node("producer", "other")
+    head = record(producer.journal, inserting(quad()))
+    saved, foreign = backup(producer), backup(other)
+    producer.stop()
+    damaged = [saved[:cut] for cut in (0, 10, len(saved) // 2, -4, -1)] + [b"SQLite format 3\x00"]
+    damaged += [saved[:at] + bytes([saved[at] ^ 1]) + saved[at + 1 :] for at in range(20, len(saved), 97)]
+
+    for each in damaged:
+        with pytest.raises(BadInput, match="damaged"):
+            restore(producer.folder.path, each)
+    with pytest.raises(Diverged, match="--force"):
+        restore(producer.folder.path, foreign)
+
+    assert node("producer").journal.head() == head
+
+
+def test_every_table_is_known_to_a_backup():
+    code = "import deltasync.reach as r, shared.database as d; r.load_services(); print(*d.tables.tables)"
+    known = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True, check=True).stdout
+    sources = [path for name in ("shared", "producer", "consumer") for path in (ROOT / name).rglob("*.py")]
+
+    assert set(known.split()) == {n for path in sources for n in re.findall(r'sql.Table\(\s*"(\w+)"', path.read_text())}

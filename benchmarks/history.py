@@ -1,0 +1,151 @@
+"""How quickly a long log answers questions, and what its index, a backup and a rebuild cost.
+
+python -m benchmarks.history [--changes N] [--folder DIR] [fill | search | export | backup | rebuild]...
+"""
+
+import argparse
+import contextlib
+import os
+import random
+import statistics
+import subprocess
+import tempfile
+import time
+from itertools import islice
+from pathlib import Path
+
+import sqlalchemy as sql
+
+from benchmarks.measuring import peak_memory, up_to
+from deltasync.demo.workload import Workload
+from shared.changesets import changes_of
+from shared.database import Database
+from shared.journal.draft import Draft
+from shared.journal.journal import Journal
+from shared.journal.tables import blocks
+from shared.service.folder import DataFolder
+from shared.timeline.index import entries
+from tests.support.programs import DELTASYNC, environment, free_port
+from tests.support.services import Services
+from tests.support.virtuoso import Virtuoso
+
+ERA = 250_000  # changes from one workload, which holds its resources in memory
+SAMPLES = 15
+
+
+def opened(data):
+    DataFolder(data).make("producer")
+    return contextlib.closing(Database(DataFolder(data).database_file()))
+
+
+def fill(data, changes):
+    """Edits over 500 graphs, ten change sets a commit. A folder that has some is topped up."""
+    with opened(data) as database:
+        journal = Journal.own(database)
+        while (head := journal.head().sequence) < changes:
+            edits = up_to(Workload(head, graphs=500, milliseconds=True).edits(), min(ERA, changes - head))
+            with database.write():
+                while some := list(islice(edits, 10)):
+                    journal.append(Draft("webhook", changes_of(some)))
+
+
+def timed(action):
+    began = time.perf_counter()
+    action()
+    return time.perf_counter() - began
+
+
+def command(*arguments):
+    run = [*DELTASYNC, *map(str, arguments)]
+    return timed(lambda: subprocess.run(run, env=environment(), stdout=subprocess.DEVNULL, check=True))
+
+
+@contextlib.contextmanager
+def serving(data):
+    # Its store is away, so that writing history takes no time from the answers.
+    with Services(data.parent) as services:
+        yield (producer := services.producer("--store", f"http://127.0.0.1:{free_port()}/sparql", name=data.name))
+        producer.log.unlink()  # it is printed only after a failure
+
+
+def search(data):
+    with opened(data) as database:
+        database.create(entries)
+        database.execute(entries.delete())
+        journal, chance = Journal.own(database), random.Random(1)
+        head = journal.head().sequence
+        picked = [next(next(journal.runs(n, n + 1)).changes()) for n in chance.sample(range(head // 2), SAMPLES)]
+        needle = picked[0].subject
+        scan = timed(lambda: sum(needle in run.text for run in journal.runs(0, head)))
+        print(f"{head:,} changes; one pass over the journal without an index: {scan:.1f} s")
+        with serving(data) as producer:
+            get = producer.api.get
+            print(f"first search, which builds the index: {timed(lambda: get('/history/changes', iri=needle)):.1f} s")
+            index, log = (
+                database.rows(sql.select(sql.func.sum(sql.func.length(t.c.data))))[0][0] for t in (entries, blocks)
+            )
+            print(f"index {index / 1e6:.1f} MB, journal {log / 1e6:.0f} MB")
+
+            def diff(start, count):
+                return sum(map(len, producer.api.stream("/history/diff", **{"from": start, "to": start + count})))
+
+            questions = {
+                "the latest 100 changes": lambda c: get("/history/changes"),
+                "the changes of a resource": lambda c: get("/history/changes", iri=c.subject),
+                "the latest 100 in one graph": lambda c: get("/history/changes", graph=c.graph),
+                "when a triple was removed": lambda c: get(
+                    "/history/when", subject=c.subject, predicate=c.predicate, object=c.old or c.new
+                ),
+                "a resource at a point": lambda c: get("/history/resource", iri=c.subject, at=c.sequence),
+                "diff over 1,000 changes": lambda c: diff(c.sequence, 1000),
+            }
+            for name, ask in questions.items():
+                seconds = [timed(lambda ask=ask, each=each: ask(each)) for each in picked]
+                print(
+                    f"{name}: median {statistics.median(seconds) * 1000:.0f} ms, slowest {max(seconds) * 1000:.0f} ms"
+                )
+            print(f"diff over a hundredth of the log: {timed(lambda: diff(head - head // 100, head // 100)):.1f} s")
+            print(f"deltasync log IRI, service running: {command('log', needle, '--data', data):.2f} s")
+            print(f"the service's peak memory: {peak_memory(producer) / 1e6:.0f} MB")
+        print(f"deltasync log IRI, service stopped: {command('log', needle, '--data', data):.2f} s")
+
+
+def export(data):
+    with serving(data) as producer:
+        head = producer.status()["sequence"]
+        print(f"export --at {head // 10:,}: {command('export', '--at', head // 10, '--data', data):.1f} s")
+
+
+def backup(data):
+    with tempfile.TemporaryDirectory() as scratch, serving(data):
+        file = Path(scratch) / "backup"
+        print(f"backup: {command('backup', file, '--data', data):.1f} s, {os.path.getsize(file) / 1e6:.0f} MB")
+        print(
+            f"restore into a new folder: {command('restore', file, '--new-log', '--data', Path(scratch) / 'new'):.1f} s"
+        )
+
+
+def rebuild(_):
+    with tempfile.TemporaryDirectory() as name, Virtuoso((scratch := Path(name)) / "store", buffers=170_000) as store:
+        fill(scratch / "old", 50_000)
+        DataFolder(scratch / "old").write("settings.json", {"store": store.url})
+        print(f"rebuild history, 50,000 changes: {command('rebuild', 'history', '--data', scratch / 'old'):.1f} s")
+        print(
+            f"rebuild journal: {command('rebuild', 'journal', '--store', store.url, '--data', scratch / 'new'):.1f} s"
+        )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=["search", "export", "backup", "rebuild"])
+    parser.add_argument("--changes", type=int, default=1_000_000)
+    parser.add_argument("--folder", type=Path, help="keep the log here for the next run")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        fill(data := (options.folder or Path(scratch)) / "producer", options.changes)
+        for part in options.parts:
+            {"fill": id, "search": search, "export": export, "backup": backup, "rebuild": rebuild}[part](data)
+
+
+if __name__ == "__main__":
+    main()

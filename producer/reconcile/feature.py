@@ -38,6 +38,7 @@ def attach(node: "Producer") -> None:
     reconciler = Reconciler(node)
     node.routes.append(_routes(reconciler))
     node.reporters.append(reconciler.status)
+    node.monitor.checks["source"] = reconciler.check
     if not settings.source:
         return
     node.work("reconcile", reconciler.step, min(IDLE_SECONDS, max(0.05, settings.reconcile_grace)), leader_only=True)

@@ -22,8 +22,8 @@ WINDOW_CHARACTERS = 1 << 20
 MOST_SUSPECTS = 10_000
 RESTS = 2  # for each second of work
 
-# Such a delete may carry the value as the store rounded it, and so miss the quad in the log.
-_ROUNDED = re.compile(r'\.[0-9]{6}[^"]*"\^\^|"\^\^<[^>]*#(?:wktLiteral|Geometry)>').search
+# Such a delete may carry the value as Virtuoso rounded or mu-authorization escaped it, and miss the log's quad.
+_ALTERED = re.compile(r'\\\\|\.[0-9]{6,}+[Z0-9:+-]{0,6}"\^\^|"\^\^<[^>]*#(?:wktLiteral|Geometry)>').search
 
 
 class Rechecked(Struct):
@@ -49,7 +49,7 @@ class Recheck:
             last = {place(row[2:]): row for row in rows if self._source.covers(row[2:])}
             held = self._source.holds([row[2:] for row in last.values()], merged=True)
             for key, row in last.items():
-                if (row[2:] in held) != (row[0] == "A") or (row[0] == "D" and _ROUNDED(row)):
+                if (row[2:] in held) != (row[0] == "A") or (row[0] == "D" and _ALTERED(row)):
                     suspects[key] = row
                 else:
                     suspects.pop(key, None)

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -16,6 +16,7 @@ from shared.changes import iso_time
 from shared.changesets import ChangeSet
 from shared.errors import BadInput, DeltasyncError, Diverged, Outage
 from shared.http import public_url
+from shared.monitoring.findings import Finding, counted
 from shared.readers.admission import Admission
 from shared.retry import pause_after
 from shared.stores.reading.connect import reader_at
@@ -72,10 +73,11 @@ class Reconciler:
             raise BadInput(f"{NO_SOURCE}: start the producer with the SPARQL endpoint that its deltas come from")
         with self._node.database.alone("reconcile"):
             start, refused = time.monotonic(), self._node.refusals.saved_total()
+            self._rechecking = None  # the address may have another kind of store behind it by now
             self._needed_after = self._node.journal.head().sequence
             result = self._running = Result(time=iso_time(time.time_ns() // 1_000_000), cause=cause)
             try:
-                run = Run(self._node.journal, self._source(), self._settings, self._pace)
+                run = Run(self._node.journal, self._new_source(), self._settings, self._pace)
                 plan = result.plan = run.plan()
                 self._not_before = time.monotonic() + RESTS * run.reading_seconds
                 if plan.objection and not (force or dry_run):
@@ -138,6 +140,13 @@ class Reconciler:
         }
         return {"needs_repair": unhealed or last["state"] == "stopped", "reconcile": shown}
 
+    def check(self) -> Iterator[Finding]:
+        if not self._endpoint:
+            yield Finding("source", "warning", NO_SOURCE, "Set --source to the SPARQL endpoint that deltas come from.")
+            return
+        graphs = counted(len(self._new_source().graphs()), "graph")
+        yield Finding("source", "ok", f"{public_url(self._endpoint.url)} has {graphs} to publish")
+
     def _done_until(self) -> int:
         """A run reads the changes since its start, so retention must leave those."""
         needed_after = self._needed_after
@@ -167,7 +176,7 @@ class Reconciler:
         if self._notes.get(CHECKED, 0) >= self._node.journal.head().sequence:
             return
         with self._node.database.alone("reconcile"):
-            self._rechecking = self._rechecking or self._source()
+            self._rechecking = self._rechecking or self._new_source()
             recheck = Recheck(self._node.journal, self._rechecking, self._settings.reconcile_grace, self._pace)
             found = recheck.after(self._notes.get(CHECKED, 0))
             if found.unexplained:
@@ -178,9 +187,9 @@ class Reconciler:
                     log.info("made %d changes where deltas and the source disagreed", found.corrected)
                     self._notes.set(CORRECTED, self._notes.get(CORRECTED, 0) + found.corrected)
 
-    def _source(self) -> Source:
+    def _new_source(self) -> Source:
         assert self._endpoint
-        node, self._rechecking = self._node, None
+        node = self._node
         admission = Admission(node.journal.id, terms.iri(node.settings.default_graph))
         return Source(reader_at(self._endpoint, 1, admission.default_graph), node.intake.rules, admission)
 
@@ -194,6 +203,6 @@ class Reconciler:
 
 def summary(plan: Plan) -> str:
     return (
-        f"{plan.inserts:,} quads to insert and {plan.deletes:,} to delete; "
+        f"{counted(plan.inserts, 'quad')} to insert and {plan.deletes:,} to delete; "
         f"history will grow by up to {plan.history_triples:,} triples"
     )

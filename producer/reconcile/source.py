@@ -27,9 +27,11 @@ class Source:
         self._any_blank = self._blank("")[:-1]
         self._source_blank = self._blank("nodeID://")[:-1]
 
+    def graphs(self) -> list[Term]:
+        return [graph for graph in self._reader.graphs() if not self._rules.graph_reason(graph)]
+
     def everything(self) -> Iterator[list[Quad]]:
-        graphs = [graph for graph in self._reader.graphs() if not self._rules.graph_reason(graph)]
-        return map(self._named, self._reader.quads(graphs))
+        return map(self._named, self._reader.quads(self.graphs()))
 
     def about(self, subjects: Iterable[Term]) -> Iterator[list[Quad]]:
         return map(self._named, self._reader.about(map(self._unnamed, subjects)))

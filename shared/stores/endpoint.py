@@ -20,7 +20,11 @@ _BREAKING = re.compile(r'[\x00-\x20<>"{}|^`\\]')
 
 
 class Cut(Refused):
-    """The store gave only a part of its answer."""
+    """The store gave only a part of its answer. `cap` is the most rows that it gives, if it said so."""
+
+    def __init__(self, message: str, cap: int | None = None) -> None:
+        super().__init__(message)
+        self.cap = cap
 
 
 class _Binding(msgspec.Struct, gc=False):
@@ -81,7 +85,7 @@ class Endpoint:
     def query(self, query: str, media_type: str = RESULTS) -> bytes:
         response = self.post({"query": query}, headers={"Accept": media_type})
         if cut := response.headers.get("X-SPARQL-MaxRows") or response.headers.get("X-SQL-State"):
-            raise Cut(f"{public_url(self.url)} cut its answer short ({cut})")
+            raise Cut(f"{public_url(self.url)} cut its answer short ({cut})", int(cut) if cut.isdecimal() else None)
         return response.content
 
     def select(self, query: str) -> list[dict[str, Term]]:

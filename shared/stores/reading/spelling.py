@@ -22,7 +22,7 @@ GEOMETRY = "http://www.openlinksw.com/schemas/virtrdf#Geometry"
 Rule = Callable[[str], str]  # from a text to that text as stored; `ValueError` leaves it as it is
 
 _COORDINATE = re.compile(r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?")
-_POINT = re.compile(r"\s*POINT\s*\(\s*([^\s)]+\s+[^\s)]+)[^)]*\)\s*", re.IGNORECASE)
+_POINT = re.compile(r"\s*POINT\s*\(\s*([^\s)]++\s++[^\s)]++)[^)]*+\)\s*", re.IGNORECASE)
 _USUAL_REFERENCE = re.compile(r"^\s*(?:SRID=4326;|<http://www.opengis.net/def/crs/OGC/1.3/CRS84>)", re.IGNORECASE)
 _ORDINARY_TIME = re.compile(r"[0-9][0-9-]{9}(?:T[0-9:]{8}(?:\.[0-9]{1,6})?Z?)?").fullmatch
 _WIDE = Context(prec=100, rounding=ROUND_HALF_UP)
@@ -109,7 +109,7 @@ def _fifteen_places(text: str) -> str:
 
 
 def _whole(text: str) -> str:
-    return text if text.isdecimal() else f"{_WIDE.to_integral_value(Decimal(text.partition('.')[0] or 0)):f}"
+    return text if text.lstrip("+-").isdecimal() else str(int(float(text or 0)))
 
 
 def _virtuoso_time(text: str) -> str:
@@ -162,7 +162,7 @@ def _xml(text: str) -> str:
 
 def _merged_by_virtuoso(term: Term) -> Hashable:
     text, _, suffix = term[1:].rpartition('"')
-    if suffix in _NUMBERS:
+    if suffix in _NUMBERS and text.strip().lstrip("+-").lower() != "nan":  # which would not equal itself
         with suppress(ValueError, ArithmeticError):
             number = {"true": "1", "false": "0"}.get(text, text)
             return int(number) if number.lstrip("-").isdecimal() else float(number)

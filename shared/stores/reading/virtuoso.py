@@ -24,7 +24,7 @@ _BY_GRAPH = 'GRAPH ?g { ?s ?p ?o OPTION (TABLE_OPTION "index G") }'
 _COLUMNS = "?s ?p ?o ?g (IF(isNumeric(?o), DATATYPE(?o), 0) AS ?t)"
 _BINDING = r' *res:binding \[ res:variable "{}" ; res:value (.*) \] '
 _SOLUTION = re.compile(r"res:solution \[\n" + ";\n".join(map(_BINDING.format, "spogt")) + r"\] \.\n")
-_PREFIX = re.compile(r"^@prefix ([\w.-]*):\s+<(.*)> \.$", re.MULTILINE)
+_PREFIX = re.compile(r"\n@prefix ([\w.-]*):\s+<(.*)> \.")
 _DURATIONS = tuple(f"<{XSD}{name}>" for name in DURATION_TYPES)
 
 
@@ -52,10 +52,10 @@ class VirtuosoReader(SparqlReader):
         )
         try:
             rows = [row for row in self._endpoint.select(query) if "first" in row]
-        except Cut:
-            if not width or width > high - low:
+        except Cut as cut:
+            if not (cut.cap and width) or width > high - low:
                 raise
-            self._page_rows = max(100, self._page_rows // 2)
+            self._heed(cut)
             yield from self._subjects(pattern, low, high, 2 * width)
             return
         for first, last, count in sorted(
@@ -69,19 +69,28 @@ class VirtuosoReader(SparqlReader):
 
     def _fetch(self, pattern: str) -> list[Quad]:
         query = f"SELECT {_COLUMNS} WHERE {{ {pattern} }} LIMIT {2 * PAGE_ROWS}"
-        text = self._endpoint.query(query, "text/turtle").decode(errors="replace")
+        try:
+            text = self._endpoint.query(query, "text/turtle").decode(errors="replace")
+        except Cut as cut:
+            self._heed(cut)
+            raise
         rows = _SOLUTION.findall(text)
         if len(rows) == 2 * PAGE_ROWS:
             raise Cut(f"{public_url(self._endpoint.url)} has more quads for one page than expected")
         if "res:ResultSet" not in text[:500] or len(rows) != text.count("res:solution [\n") or text[-2:] != ".\n":
             raise Refused(f"{public_url(self._endpoint.url)} gave an answer that is not whole")
-        names = _Names(dict(_PREFIX.findall(text)))
+        names = _Names(dict(_PREFIX.findall("\n" + text)))
         value = partial(_value, names)
         quads = [f"{names[s]} {names[p]} {value(o, t)} {names[g]}" for s, p, o, g, t in rows]
         if "uration" in text and len(others := [quad for quad in quads if not _is_duration(quad)]) < len(quads):
             # Virtuoso's Turtle garbles negative durations and fractions of a second.
             return others + super()._fetch(f"{pattern} FILTER(DATATYPE(?o) IN ({', '.join(_DURATIONS)}))")
         return quads
+
+    def _heed(self, cut: Cut) -> None:
+        """Plan the pages to come for a row cap that is lower than usual."""
+        if cut.cap:
+            self._page_rows = max(10, min(self._page_rows, cut.cap * 9 // 10))
 
     def _select(self, columns: str, pattern: str) -> list[dict[str, Term]]:
         return self._endpoint.select(f"SELECT {columns} WHERE {{ {pattern} }}")

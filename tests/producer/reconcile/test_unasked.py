@@ -42,6 +42,16 @@ def test_a_value_that_its_delta_garbled_is_put_right(it):
     it.deliver(inserting(quad(value='"two\\\\nlines"')))
     it.step()
     assert it.logged() == {real}
+    it.write(deleting(real), inserting(quad("a", "other")))
+    it.deliver(deleting(quad(value='"two\\\\nlines"')), inserting(quad("a", "other")))
+    it.step()
+    assert it.logged() == {quad("a", "other")}
+
+
+def test_doctor_looks_at_the_source(it, node):
+    it.write(inserting(quad()))
+    assert "has 1 graph to publish" in next(it.producer.monitor.checks["source"]()).text
+    assert "cannot be healed" in next(node("producer", "alone").monitor.checks["source"]()).text
 
 
 def test_a_delete_in_the_stores_spelling_takes_the_real_value_along(it):

@@ -1,4 +1,5 @@
 import json
+import random
 import threading
 from itertools import chain, count
 
@@ -47,6 +48,35 @@ def test_respelled_values_equal_what_was_written_and_nothing_else(pair):
     assert flat(reader.about(map(subject_of, written))) == stored
     exact = [typed("0.30000000000000004", "double"), typed("3.141592653589793", "double")]
     assert {*exact, typed("POINT(4.35 50.85)", WKT)} <= {split_quad(each)[2] for each in stored}
+
+
+def test_random_numbers_times_and_shapes_equal_what_was_written(pair):
+    store, reader = pair
+    chance = random.Random(1)
+
+    def number(low, high):
+        return chance.uniform(-1, 1) * 10 ** chance.randint(low, high)
+
+    def corner():
+        return " ".join(f"{chance.uniform(-80, 80):.{chance.randint(0, 15)}f}" for _ in "xy")
+
+    def moment():
+        fraction = f"{chance.random():.{chance.randint(1, 9)}f}"[1:]
+        zone = chance.choice(["", "Z", "+00:00", "-03:30", "+14:00"])
+        return f"{chance.randint(1, 2999):04}-03-01T{chance.randint(0, 23):02}:07:59{fraction}{zone}"
+
+    values = []
+    for _ in range(120):
+        values += [
+            typed(repr(number(-30, 30)), "double"),
+            typed(f"{number(-12, 12):.{chance.randint(0, 9)}e}", "float"),
+        ]
+        values += [typed(f"{number(-6, 12):.{chance.randint(0, 22)}f}", "decimal"), typed(moment(), "dateTime")]
+        values += [typed(f"POINT({corner()})", WKT), typed(f"LINESTRING({corner()}, {corner()})", WKT)]
+    written = [quad(f"s{index}", f"p{index % 6}", value) for index, value in enumerate(values)]
+    send_all(store.inserts(written))
+    missing, stray = reader.spelling.differences(written, flat(reader.quads([G])))
+    assert not missing + stray, "\n".join(sorted(missing + stray))
 
 
 def test_graphs_subjects_and_quads_are_looked_up(pair):
@@ -98,6 +128,18 @@ def test_a_cap_that_no_header_tells_of_loses_nothing(virtuoso, monkeypatch):
     with gateway(virtuoso.url, capped) as url:
         reader = reader_at(Endpoint(url))
         assert flat(reader.quads(graph for graph in reader.graphs() if EX in graph)) == sorted(written)
+
+
+def test_pages_shrink_to_a_lower_row_cap(virtuoso):
+    def capped(query, answer):
+        if answer.text.count("res:solution") > 200:
+            answer.headers["X-SPARQL-MaxRows"] = "200"
+
+    send_all(connect(Endpoint(virtuoso.url)).inserts(written := [quad(f"s{number}") for number in range(700)]))
+    with gateway(virtuoso.url, capped, headers=["Server", "X-SPARQL-MaxRows"]) as url:
+        reader = reader_at(Endpoint(url))
+        assert flat(reader.quads([G])) == flat(reader.quads([G])) == sorted(written)
+        assert not any(len(reader._fetch(page)) > 200 for page in reader._pages(f"VALUES ?g {{ {G} }}"))
 
 
 @pytest.mark.parametrize("direct", [True, False])

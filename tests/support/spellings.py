@@ -22,7 +22,7 @@ _TYPED = {
     "dayTimeDuration": ["PT90M", "PT1.5S", "-PT2H"],
     "anyURI": ["http://example.org/é"],
     WKT: [
-        *("POINT(4.35 50.85)", "Point (4 50)", "SRID=4326;POINT(4.36 50.85)", "POINT Z(1.1 2.2 3.3)"),
+        *("POINT(4.35 50.85)", "Point (-0 50)", "SRID=4326;POINT(4.36 50.85)", "POINT Z(1.1 2.2 3.3)"),
         *("POLYGON((4.123456789 50.1, 4.2 50.2, 4.3 -50.1, 4.123456789 50.1))", "MULTIPOINT((1.1 2.2),(3 4))"),
     ],
     f"{RDF}XMLLiteral": ["<a  b='1'/>"],

@@ -148,7 +148,7 @@ def _point(text: str) -> str:
 
 def _geometry(text: str) -> str:
     text = _point(_USUAL_REFERENCE.sub("", terms.unescape(text)))
-    text = " ".join(_COORDINATE.sub(lambda number: f"{float(number[0]):.14g}", text).upper().split())
+    text = " ".join(_COORDINATE.sub(lambda number: f"{float(number[0]) + 0.0:.14g}", text).upper().split())
     text = re.sub(r" (?![-0-9])|(?<![0-9]) ", "", text)
     return re.sub(r"(?<=[(,])\(([^(),]*)\)", r"\1", text) if "MULTIPOINT" in text else text
 

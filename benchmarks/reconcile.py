@@ -3,6 +3,7 @@
 python -m benchmarks.reconcile [QUADS]
 """
 
+import socket
 import statistics
 import sys
 import tempfile
@@ -18,7 +19,6 @@ from shared.stores.endpoint import Endpoint
 from shared.stores.reading.connect import reader_at
 from shared.stores.writer import StoreWriter
 from shared.terms import graph_of, subject_of
-from tests.support.programs import free_port
 from tests.support.services import Services
 from tests.support.virtuoso import Virtuoso
 
@@ -52,9 +52,8 @@ def finished(producer, cause, between=lambda: None):
     return wait_until(result, "the run", 3600, pause=0.1)
 
 
-def runs(services, url, quads):
+def runs(services, url, quads, away):
     # With its history store away, nothing paces the producer.
-    away = f"http://127.0.0.1:{free_port()}/sparql"
     producer = services.producer("--store", away, "--source", url, "--include-graph", graph_of(quads[0]))
     first = finished(producer, "start")
     print(f"First run without history: {first['inserted']:,} quads in {first['seconds']:.1f} s")
@@ -99,10 +98,12 @@ def main(count=1_000_000):
         tempfile.TemporaryDirectory() as folder,
         Virtuoso(Path(folder) / "virtuoso", buffers=170_000) as virtuoso,
         Services(Path(folder)) as services,
+        socket.socket() as deaf,
     ):
+        deaf.bind(("127.0.0.1", 0))
         quads = load(virtuoso.url, int(count), "data")
         reading(virtuoso.url, graph_of(quads[0]))
-        runs(services, virtuoso.url, quads)
+        runs(services, virtuoso.url, quads, f"http://127.0.0.1:{deaf.getsockname()[1]}/sparql")
         pacing(services, virtuoso.url)
 
 

@@ -17,6 +17,7 @@ from pathlib import Path
 from benchmarks.delay_proxy import Line, Proxy
 from benchmarks.measuring import peak_memory
 from deltasync.demo.processes import wait_until
+from shared.database import in_slices
 from tests.support.data import file_quad, inserting
 from tests.support.file_servers import nginx
 from tests.support.programs import DELTASYNC, environment, need
@@ -95,8 +96,9 @@ class Bench:
                 consumer = services.service("consumer", *options, variables={"DELTASYNC_TOKEN": producer.token("read")})
                 wait_until(lambda: consumer.status()["log"], "the first poll")
                 time.sleep(0.5)  # the first poll has named the log, and must not bring the files too
-                last = producer.send(inserting(*map(file_quad, self.names)))
-                wait_until(lambda: producer.status()["history_sequence"] == last, "the producer's history")
+                for names in in_slices(self.names, 1000):
+                    last = producer.send(inserting(*map(file_quad, names)))
+                wait_until(lambda: producer.status()["history_sequence"] == last, "the producer's history", 3600)
                 began = time.perf_counter()
                 consumer.api.post("/ingest")
                 wait_until(lambda: _current(consumer.status(), last), "the files", 3600, pause=0.025)

@@ -34,16 +34,25 @@ def environment() -> dict[str, str]:
 
 @contextlib.contextmanager
 def output_of(
-    command: list[str], run: Run, env: Mapping[str, str], ended: Callable[[int, str], None], *, feed: bytes = b""
+    command: list[str],
+    run: Run,
+    env: Mapping[str, str],
+    ended: Callable[[int, str], None],
+    *,
+    feed: bytes = b"",
+    with_errors: bool = False,
 ) -> Iterator[IO[bytes]]:
     """The output of a child, to be read to its end. `ended` then gets the exit status and the last of its errors.
 
-    The child is ended when the run stops. If we are killed, it ends at its next write.
+    The child is ended when the run stops, and when we are killed.
     """
     with tempfile.TemporaryFile() as given, tempfile.TemporaryFile() as errors:
         given.write(feed)
         given.seek(0)
-        process = subprocess.Popen(command, stdin=given, stdout=subprocess.PIPE, stderr=errors, env=env)
+        stderr = subprocess.STDOUT if with_errors else errors.fileno()
+        process = subprocess.Popen(command, stdin=given, stdout=subprocess.PIPE, stderr=stderr, env=env)
+        # Its input closes when we die. rsync would otherwise go on, beside the run that resumes its work.
+        guard = subprocess.Popen(["/bin/sh", "-c", f"read _; kill {process.pid}"], stdin=subprocess.PIPE, env={})
         over = threading.Event()
 
         def watch() -> None:
@@ -58,6 +67,8 @@ def output_of(
             process.wait()
         finally:
             over.set()
+            with guard:
+                guard.kill()
             process.stdout.close()
             process.terminate()
             with contextlib.suppress(subprocess.TimeoutExpired):

@@ -82,6 +82,10 @@ class Staging:
                 os.close(descriptor)
                 raise
             self._held = descriptor
+            # A kill can leave a delivered file with a second name here, and writing to that would change it.
+            for path in self.path.rglob("*"):
+                if path.is_file() and path.stat().st_nlink > 1:
+                    path.unlink()
         return self.path
 
     def close(self, *, resumable: bool) -> None:
@@ -122,10 +126,11 @@ class ToLocal:
                 yield _failed(item, fetched)
                 continue
             try:
-                yield self._place(item, fetched, paths[item.name])
+                outcome = self._place(item, fetched, paths[item.name])
             except (OSError, Refused) as error:
-                yield _failed(item, error)
+                outcome = _failed(item, error)
             fetched.path.unlink(missing_ok=True)
+            yield outcome
         for folder in {os.path.dirname(path) for path in paths.values()}:
             # Not every file system can sync a folder.
             with contextlib.suppress(OSError):

@@ -125,6 +125,8 @@ class Copy:
                 raise BadInput(item.problem)
         with _about(destination):
             there = self._patiently(self.destination.stat, retries)
+            if there and there.problem:
+                raise BadInput("it is neither a file nor a folder")
             if there and not there.folder and (item.folder or destination.endswith("/")):
                 raise BadInput("it is a file, where a folder is needed")
             local = [each.path.resolve() for each in (self.source, self.destination) if isinstance(each, Local)]
@@ -150,6 +152,8 @@ class Copy:
                     destination, renamed = destination.split()
                 elif isinstance(source, Web) and ("/" in item.name or unsafe(item.name)):
                     raise BadInput(f"{shown(self._addresses[0])} gives no file name; end the destination with one")
+                if not isinstance(destination, Local):
+                    item.problem = unsafe(renamed or item.name)
             stack.callback(source.close)
             stack.callback(destination.close)
             key = key_of(*map(_identity, (self.source, self.destination), self._addresses))

@@ -21,7 +21,7 @@ class Link:
         self, run: Run, host: str, *, streams: int = 4, most: int = MOST_STREAMS, least_chunk: int = 1 << 20
     ) -> None:
         self.run = run
-        self._host = host
+        self._host = host = host.rpartition("@")[2]
         known = recall(run.memory).get(host) or Tuning(streams, 2 * least_chunk, 0)
         self.tuner = Tuner(known.streams, most)
         self._rate = known.rate

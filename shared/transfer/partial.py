@@ -43,6 +43,7 @@ def write_at(descriptor: int, block: bytes, at: int) -> None:
 def write_whole(path: Path, blocks: Iterable[bytes]) -> str:
     """Write a file that cannot be resumed, and give the SHA-256 of the blocks."""
     digest = hashlib.sha256()
+    path.unlink(missing_ok=True)  # what an earlier run left may be read-only
     try:
         with open(path, "wb") as file:
             for block in blocks:

@@ -105,7 +105,7 @@ class Puller:
         self._staging = staging
         self._settings = settings
         self._held, self._known = held, known
-        self._link = Link(self.run, urlsplit(base_url).netloc.rpartition("@")[2], streams=FIRST_STREAMS)
+        self._link = Link(self.run, urlsplit(base_url).netloc, streams=FIRST_STREAMS)
         self._client = Client(session, self._link)
         self._small = Workers(settings.concurrency or MOST_STREAMS)
         self._large = Workers(settings.concurrency or LARGE_AT_ONCE)

@@ -118,8 +118,7 @@ class Calls:
         settings = self.run.settings
         self.run.streams = streams = settings.concurrency or self._files.tuner.streams
         options = [*options, f"--transfers={streams}", "--buffer-size=1M", "--no-update-dir-modtime"]
-        # The log comes on standard output, where a line each half second also ends rclone soon after we are killed.
-        options += ["--verbose", "--stats=500ms", "--log-file=/dev/stdout"]
+        options += ["--verbose", "--stats=500ms"]
         options += [f"--bwlimit={self.run.cap}B"] if self.run.cap else []
         if settings.parallelism:
             options += [
@@ -141,7 +140,7 @@ class Calls:
                     done.add(logged.object)
                 elif logged.level in ("error", "critical") and logged.object in names:
                     faults.setdefault(logged.object, self._fault(logged.msg))
-                elif logged.level in ("error", "critical"):
+                elif logged.level in ("error", "critical") or logged.msg.startswith("Failed to"):
                     general = general or self._fault(logged.msg)
         except DeltasyncError as fault:
             if isinstance(fault, Spent):
@@ -175,7 +174,8 @@ class Calls:
             singly = len(names) < FEW if self._type == "s3" else len(names) == 1 and self._type != "ftp"
             options += ["--files-from-raw=-", *(["--no-traverse"] if singly else [])]
         feed = "".join(f"{name}\n" for name in names or ()).encode()
-        return output_of([self._program, *command, *options, "--", *paths], self.run, self._env, self._ended, feed=feed)
+        whole = [self._program, *command, *options, "--", *paths]
+        return output_of(whole, self.run, self._env, self._ended, feed=feed, with_errors="--verbose" in command)
 
     def _ended(self, status: int, errors: str) -> None:
         if status:

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 from shared.errors import BadInput, Outage
 from shared.transfer import engine, local
+from shared.transfer.deliveries import Staging
 from shared.transfer.engine import Copy, copy
 from shared.transfer.run import Run
 from shared.transfer.settings import TransferSettings
@@ -82,6 +83,15 @@ def test_a_file_system_without_hard_links_will_do(tmp_path, monkeypatch):
     assert tree_of(tmp_path / "copy") == {"file": b"x"}
 
 
+def test_a_kill_between_naming_a_file_and_tidying_up_does_not_expose_it_to_the_next_run(tmp_path):
+    (tmp_path / "delivered").write_bytes(b"kept")
+    os.link(tmp_path / "delivered", plant(tmp_path / "staging", {"partial": b"x"}) / "second name")
+    staging = Staging(tmp_path / "staging")
+    assert tree_of(staging.open()) == {"partial": b"x"}
+    staging.close(resumable=False)
+    assert tree_of(tmp_path) == {"delivered": b"kept"}
+
+
 def test_the_same_copy_cannot_run_twice_at_once(tmp_path):
     addresses = str(plant(tmp_path / "source", {"file": b"x"})), str(tmp_path / "copy")
 
@@ -103,10 +113,11 @@ def test_the_cap_asks_for_the_pauses_that_keep_to_it(monkeypatch):
 
 @pytest.mark.parametrize(
     ("destination", "message"),
-    [("source/inner", "into itself"), ("source", "into itself"), ("file", "a folder is needed")],
+    [("source/inner", "into itself"), ("source", "into itself"), ("file", "a folder is needed"), ("pipe", "neither")],
 )
 def test_impossible_destinations(destination, message, tmp_path):
     plant(tmp_path, {"source/a": b"", "file": b""})
+    os.mkfifo(tmp_path / "pipe")
     with pytest.raises(BadInput, match=message):
         copy(str(tmp_path / "source"), str(tmp_path / destination), SETTINGS)
 

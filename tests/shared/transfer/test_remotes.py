@@ -1,9 +1,12 @@
 """One contract, held by every protocol that goes through rclone or rsync, against real servers."""
 
+import contextlib
 import os
+import subprocess
 import threading
 import uuid
 
+import psutil
 import pytest
 
 from shared.errors import NotFound, Outage, Refused
@@ -13,10 +16,16 @@ from shared.transfer.engine import Copy, browse, copy
 from shared.transfer.rclone_calls import Calls
 from shared.transfer.settings import TransferSettings
 from tests.support.file_servers import FTP_PASSWORD, S3_KEY, S3_SECRET, USER
-from tests.support.programs import free_port, need, wait_for
+from tests.support.programs import DELTASYNC, environment, free_port, need, wait_for
 from tests.support.trees import noise, plant, tree_of
 
-TREE = {"empty": b"", "a b/é [1] $(x) #;'.txt": b"odd", "-v": b"dash", "a b/deep/large": noise(600_000), "hollow": None}
+TREE = {
+    "empty": b"",
+    "a b/é [1] $(x) #;'\uff0f.txt": b"odd",
+    "-v": b"dash",
+    "a b/deep/large": noise(600_000),
+    "hollow": None,
+}
 
 
 @pytest.fixture(autouse=True)
@@ -140,6 +149,32 @@ def test_a_stopped_download_resumes(kind, remote, tmp_path):
     assert tree_of(tmp_path / "copy") == {"large": content}
     # rsync counts what it reuses as progress too.
     assert kind == "rsync" or second.run.moved_bytes < len(content) - 250_000
+
+
+@pytest.mark.parametrize("kind", ["rsync", "sftp"])
+def test_a_killed_upload_leaves_no_child_and_no_file_under_its_name(kind, remote, tmp_path):
+    address, settings = remote(kind)
+    source = plant(tmp_path / "source", {"large": noise(30 << 20)})
+    there = tmp_path / address.split(f"{tmp_path}/")[1]
+    options = "--ssh-key", settings.ssh_key, "--known-hosts", settings.known_hosts, "--transfer-bandwidth", "200K"
+    with subprocess.Popen([*DELTASYNC, "copy", source, address, *options], env=environment()) as process:
+        wait_for(lambda: any(path.is_file() for path in there.rglob("*")))
+        children = psutil.Process(process.pid).children(recursive=True)
+        process.kill()
+
+    def gone(child):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            return child.status() == psutil.STATUS_ZOMBIE
+        return True
+
+    try:
+        wait_for(lambda: all(map(gone, children)), 30, "the children to end")
+    finally:
+        for child in children:
+            gone(child) or child.kill()
+    assert children and not (there / "large").exists()
+    copy(str(source), address, settings)
+    assert tree_of(there) == tree_of(source)
 
 
 @pytest.mark.parametrize(("address", "hint"), [("sftp://127.0.0.1/x", "rclone.org"), ("me@127.0.0.1:x", "apt install")])

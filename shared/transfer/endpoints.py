@@ -51,6 +51,8 @@ def read_config(path: Path) -> dict[str, Options]:
     for name, options in sections.items():
         if not options.get("type"):
             raise BadInput(f"{path}: the endpoint {name!r} has no `type`")
+        if not re.fullmatch("[a-z0-9 ]+", options["type"]):
+            raise BadInput(f"{path}: write the `type` of {name!r} in lower case, with no quotes or comment")
     return sections
 
 

@@ -64,6 +64,7 @@ def test_a_configuration_reads_the_same_however_it_was_saved(text, tmp_path):
         (b"[a]\ntype = s3\nhunter2\n", "line 3"),
         (b"pass = hunter2\n", "line 1"),
         (b"[a]\npass = hunter2\n", "no `type`"),
+        (b'[a]\ntype = "s3"  # hunter2\n', "no quotes or comment"),
         (b"# Encrypted\n\nRCLONE_ENCRYPT_V0:\nhunter2", "encrypted"),
         (CONFIG.encode("utf-16"), "UTF-8"),
     ],

@@ -49,6 +49,9 @@ def _objection(consumer: "Consumer", allowed: float) -> str | None:
         return "the consumer has not reached the end of its producer's log since it started"
     if consumer.notes.get("starting_over"):
         return "the consumer is starting over"
+    # A snapshot's time says nothing of how old the data is that the store still lacks.
+    if (replica := consumer.follower.replica) and replica.sequence < replica.journal.base().sequence:
+        return "the replica is being filled from a snapshot"
     return f"the replica is {duration(lag)} behind" if (lag := lag_seconds(consumer)) > allowed else None
 
 

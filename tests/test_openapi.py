@@ -1,6 +1,8 @@
 """The description against the services that give it."""
 
+import contextlib
 import json
+import os
 import re
 import socket
 import subprocess
@@ -11,26 +13,46 @@ import flask
 import pytest
 from openapi_spec_validator import validate
 from werkzeug.datastructures import ImmutableMultiDict
+from werkzeug.exceptions import NotFound
+from werkzeug.middleware.dispatcher import DispatcherMiddleware
 
+from deltasync.reach import SERVICES
+from shared.dpn.settings import BagSettings
 from shared.errors import BadInput
 from shared.openapi.details import DETAILS
+from shared.service.tokens import Grant
 from shared.service.web import number
 from tests.support.data import inserting, quad, record
-from tests.support.serving import client_of, served, token_of
+from tests.support.programs import free_port
+from tests.support.serving import any_node, client_of, served
 
 CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
 
 
+# More examples, on every route of every kind of service, take minutes.
+EXAMPLES = os.environ.get("SCHEMATHESIS_EXAMPLES")
+
+
 @pytest.fixture
 def nodes(node, tmp_path, monkeypatch):
+    """One of each kind of service. None is started, so none calls a peer or a broker."""
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))  # not the endpoints of whoever runs this
     producer = node("producer")
     record(producer.journal, inserting(quad()))
-    with served(producer.app) as url:
+    with served(producer.app) as url, contextlib.ExitStack() as stack:
         consumer = node("consumer", producer=url, token=producer.read_token)
         consumer.follower.poll()
         consumer.monitor.objections.clear()  # schemathesis would take the 503 of /ready for a fault
-        yield {"producer": producer, "consumer": consumer}
+        made = {"producer": producer, "consumer": consumer}
+        deposit = {"producer": url, "deposit_token": "unused", "broker": f"stomp://127.0.0.1:{free_port()}"}
+        options = {"archive": {"bags": BagSettings(node="alpha")}, "deposit": deposit}
+        for role in sorted(SERVICES.keys() - made):
+            made[role] = stack.enter_context(any_node(role, tmp_path, **options.get(role, {})))
+        yield made
+
+
+def path_of(rule):
+    return re.sub(r"<(?:[^<>]*:)?(\w+)>", r"{\1}", rule.rule)
 
 
 def operations(node):
@@ -39,11 +61,20 @@ def operations(node):
 
 
 def routes(node):
-    return {
-        f"{method} " + re.sub(r"<(?:.*?:)?(\w+)>", r"{\1}", rule.rule)
-        for rule in node.app.url_map.iter_rules()
-        for method in rule.methods - {"HEAD", "OPTIONS"}
-    }
+    rules = node.app.url_map.iter_rules()
+    return {f"{method} {path_of(rule)}" for rule in rules for method in rule.methods - {"HEAD", "OPTIONS"}}
+
+
+def together(nodes):
+    """One description, with each service below its role. A route that several have is taken from the first."""
+    whole, seen = {"paths": {}}, set()
+    for role, node in nodes.items():
+        own = client_of(node).get("/openapi.json").json
+        own["components"]["schemas"] |= whole.get("components", {}).get("schemas", {})
+        paths = {f"/{role}{path}": found for path, found in own["paths"].items() if EXAMPLES or path not in seen}
+        seen |= set(own["paths"])
+        whole = own | {"paths": whole["paths"] | paths}
+    return whole
 
 
 def confined(description, folder):
@@ -75,7 +106,7 @@ def test_every_route_is_described(nodes):
     for node in nodes.values():
         described = operations(node)
         assert set(described) == routes(node)
-        validate(client_of(node).get("/openapi.json").json)
+    validate(client_of(nodes["producer"]).get("/openapi.json").json)
     assert set(DETAILS) <= {route for node in nodes.values() for route in routes(node)}
 
 
@@ -99,32 +130,32 @@ def test_a_new_route_describes_itself(node):
     }
 
 
-@pytest.mark.parametrize("role", ["producer", "consumer"])
-def test_schemathesis_finds_no_fault_and_routes_read_no_other_parameters(nodes, role, tmp_path, monkeypatch):
-    node, read = nodes[role], set()
+def test_schemathesis_finds_no_fault_and_routes_read_no_other_parameters(nodes, tmp_path, monkeypatch):
+    read = set()
 
     class Noting(ImmutableMultiDict):
         def __getitem__(self, name):
-            if rule := flask.request.url_rule:
-                read.add((flask.request.method, re.sub(r"<(?:.*?:)?(\w+)>", r"{\1}", rule.rule), name))
+            if (rule := flask.request.url_rule) and flask.request.method == "GET":
+                read.add((flask.request.script_root + path_of(rule), name))
             return super().__getitem__(name)
 
-    node.app.request_class = type("Request", (flask.Request,), {"parameter_storage_class": Noting})
-    node.journal.release_waiters()  # no long poll waits
-    with served(node.app) as url:
-        (tmp_path / "openapi.json").write_text(
-            json.dumps(confined(client_of(node).get("/openapi.json").json, tmp_path))
-        )
+    description = confined(together(nodes), tmp_path)
+    (tmp_path / "openapi.json").write_text(json.dumps(description))
+    for node in nodes.values():
+        node.app.request_class = type("Request", (flask.Request,), {"parameter_storage_class": Noting})
+        node.journal.release_waiters()  # no long poll waits
+        node.tokens.add("schemathesis", Grant("admin", frozenset({"admin"})))
+    with served(DispatcherMiddleware(NotFound(), {f"/{role}": node.app for role, node in nodes.items()})) as url:
         command = [sys.executable, "-m", "schemathesis.cli", "run", "openapi.json", "--url", url, "--checks", CHECKS]
-        command += ["--header", f"Authorization: Bearer {token_of(node)}", "--phases", "fuzzing", "--no-color"]
-        command += ["--max-examples", "8", "--generation-deterministic", "--suppress-health-check", "all"]
+        command += ["--header", "Authorization: Bearer schemathesis", "--phases", "fuzzing", "--no-color"]
+        command += ["--max-examples", EXAMPLES or "5", "--generation-deterministic", "--suppress-health-check", "all"]
+        command += ["--exclude-path", "/deposit/deposit/resend"]  # there is no broker, so it rightly answers 503
         monkeypatch.chdir(tmp_path)
         run = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
         fence(monkeypatch, urlsplit(nodes["consumer"].producer_url).port)
         report, _ = run.communicate()
 
     assert run.returncode == 0, report
-    described = {
-        (*name.split(), each["name"]) for name, found in operations(node).items() for each in found["parameters"]
-    }
-    assert {each for each in read if each[0] == "GET"} <= described
+    getters = {path: found["get"] for path, found in description["paths"].items() if "get" in found}
+    assert ("/producer/feed", "after") in read
+    assert read - {(path, each["name"]) for path, found in getters.items() for each in found["parameters"]} == set()

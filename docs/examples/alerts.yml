@@ -49,3 +49,13 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} lacks {{ $value }} files. Run deltasync pending-files."
+      - alert: DeltasyncVerifyFailed
+        expr: deltasync_verify_ok == 0
+        labels: {severity: critical}
+        annotations:
+          summary: "The last verify of {{ $labels.instance }} found differences, or could not tell. Run deltasync verify."
+      - alert: DeltasyncVerifyOverdue
+        expr: time() - deltasync_verify_timestamp_seconds > 3 * 86400
+        labels: {severity: warning}
+        annotations:
+          summary: "The replica of {{ $labels.instance }} was last verified {{ $value | humanizeDuration }} ago."

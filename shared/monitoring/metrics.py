@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from datetime import datetime
 from itertools import accumulate
 from typing import Any
@@ -54,10 +55,12 @@ def exposition(status: dict[str, Any], workers: Iterable[str], traffic: Traffic 
 def _numbers(prefix: str, found: dict[str, Any]) -> Iterator[Metric]:
     for key, value in found.items():
         name = f"{prefix}_{re.sub(r'[^a-zA-Z0-9]+', '_', _RENAMED.get(key, key))}"
+        name += "s" * name.endswith(("_bucket", "_count", "_sum", "_total"))  # Prometheus reserves these
         about = _HELP.get(name.removeprefix("deltasync_"), f"`{key}` in the service's status.")
         if key == "time" and value:
-            moment = datetime.fromisoformat(value).timestamp() if isinstance(value, str) else value
-            yield GaugeMetricFamily(f"{prefix}_timestamp_seconds", "When this last ran.", moment)
+            with suppress(ValueError):  # the key may be a name that a user chose
+                moment = datetime.fromisoformat(value).timestamp() if isinstance(value, str) else value
+                yield GaugeMetricFamily(f"{prefix}_timestamp_seconds", "When this last ran.", moment)
         elif isinstance(value, int | float):
             yield GaugeMetricFamily(name, about, value)
         elif isinstance(value, dict) and "time" not in value and all(map(_is_number, value.values())):

@@ -9,6 +9,10 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
+from shared.disco import SYNTAXES
+from shared.dpn.records import Bag, Digest, FixityCheck, Replication
+from shared.transfer.wire import Entry, Names
+
 JSON = "application/json"
 BYTES = "application/octet-stream"
 
@@ -83,6 +87,7 @@ class Query(Struct):
 
 
 _HTML = Detail(gives={"text/html": None}, statuses={"303": "Sign in first."})
+_LBLOD = Detail(gives={"application/vnd.api+json": dict})
 _RESULTS = dict.fromkeys(
     (
         *("application/sparql-results+json", JSON, "application/sparql-results+xml", "text/csv"),
@@ -90,6 +95,11 @@ _RESULTS = dict.fromkeys(
         "application/rdf+xml",
     )
 )
+
+
+def _filtered(*names: str) -> Detail:
+    return Detail(parameters=dict.fromkeys(("after", "before", *names), "A filter, as DPN has it."))
+
 
 DETAILS = {
     "GET /": _HTML,
@@ -129,4 +139,25 @@ DETAILS = {
         required=("scope",),
     ),
     "GET /deltas": Detail(gives={JSON: HistoryTriples}, required=("sequence",)),
+    "POST /share/manifest": Detail(takes={JSON: Names}, gives={JSON: list[Entry]}),
+    "POST /share/batch": Detail(takes={JSON: Names}, gives={BYTES: None}),
+    "GET /share/file": Detail(gives={BYTES: None}, required=("name",)),
+    "GET /history/resource": Detail(required=("iri",)),
+    "GET /history/when": Detail(required=("subject",)),
+    "GET /history/diff": Detail(
+        gives={"application/rdf-patch": None, "application/sparql-update": None}, required=("from",)
+    ),
+    "GET /sync/files": _LBLOD,
+    "GET /datasets": _LBLOD,
+    "GET /datasets/{name}/distributions": _LBLOD,
+    "GET /files/{name}/download": Detail(gives={JSON: list[ChangeSet], "text/turtle": None}),
+    "GET /ldes": Detail(gives={"text/turtle": None, "application/ld+json": None}),
+    "POST /discos": Detail(takes=dict.fromkeys(SYNTAXES)),
+    "POST /reconcile": Detail(gives={"application/x-ndjson": None}),
+    "GET /api-v2/node": _filtered(),
+    "GET /api-v2/bag": _filtered(*Bag.filters, "replicating_node"),
+    "GET /api-v2/bag/{key}/digest": _filtered(*Digest.filters),
+    "GET /api-v2/digest": _filtered(*Digest.filters),
+    "GET /api-v2/replicate": _filtered(*Replication.filters),
+    "GET /api-v2/fixity_check": _filtered(*FixityCheck.filters, "latest"),
 }

@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from typing import Any
+from typing import Any, get_args
 
 import flask
 import msgspec
@@ -77,7 +77,8 @@ def _operation(app: flask.Flask, rule: Rule, method: str, path: str, schemas: di
 
 
 def _variable(converter: str) -> dict[str, Any]:
-    return {"type": "integer", "minimum": 0} if converter == "int" else {"type": "string", "minLength": 1}
+    known: dict[str, Any] = {"int": {"type": "integer", "minimum": 0}, "uuid": {"type": "string", "format": "uuid"}}
+    return dict(known.get(converter, {"type": "string", "minLength": 1}))
 
 
 def _returned(view: Any) -> dict[str, Any]:
@@ -92,7 +93,8 @@ def _content(shapes: dict[str, Any], schemas: dict[str, Any]) -> dict[str, Any]:
         content[media_type] = {}
         if shape:
             # Routes of different modules may give their shapes one name.
-            scope = getattr(shape, "__module__", "").removeprefix("builtins").removeprefix(Detail.__module__)
+            inner = next(iter(get_args(shape)), shape)
+            scope = inner.__module__.removeprefix("builtins").removeprefix(Detail.__module__)
             prefix = f"{scope}." if scope else ""
             (schema,), parts = msgspec.json.schema_components(
                 [shape], ref_template=f"#/components/schemas/{prefix}{{name}}"

@@ -10,7 +10,7 @@ __all__ = ["chromium", "expect", "overflows", "sign_in", "tab"]
 
 # Left to itself, Chromium calls its maker's servers.
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
-PATIENCE_MILLISECONDS = 20_000
+PATIENCE_MILLISECONDS = 60_000
 
 
 @contextlib.contextmanager

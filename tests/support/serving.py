@@ -1,9 +1,13 @@
 """Nodes in this process, reached as a client would."""
 
 import contextlib
+import pkgutil
 import threading
 
 from werkzeug.serving import WSGIRequestHandler, make_server
+
+from deltasync.reach import SERVICES
+from shared.service.folder import DataFolder
 
 
 class _Quiet(WSGIRequestHandler):
@@ -21,6 +25,17 @@ def served(app, port=0):
     finally:
         server.shutdown()
         server.server_close()
+
+
+@contextlib.contextmanager
+def any_node(role, parent, **options):
+    """A node of any role, not started."""
+    kind, shape = map(pkgutil.resolve_name, SERVICES[role])
+    (folder := DataFolder(parent / role)).take(role)
+    with contextlib.ExitStack() as stack:
+        stack.callback(folder.release)
+        stack.callback((made := kind(shape(data=folder.path, **options))).stop)
+        yield made
 
 
 def token_of(node, name="admin"):

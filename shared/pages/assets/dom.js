@@ -27,7 +27,8 @@ function patch(element, wanted) {
     const present = old[index];
     if (!present) return element.append(node);
     if (present.open && node.nodeName === "DETAILS") node.open = true;
-    if (present.isEqualNode(node)) return;
+    const stillBusy = present.ariaBusy && present.ariaLabel === node.ariaLabel && present.textContent === node.textContent;
+    if (stillBusy || present.isEqualNode(node)) return;
     const alike = present.nodeName !== "BUTTON" && present.cloneNode().isEqualNode(node.cloneNode());
     if (alike) patch(present, node);
     else present.replaceWith(node);

@@ -27,13 +27,16 @@ export function shortened(iri) {
   }
   const bare = iri.replace(/^https?:\/\//, "");
   if (bare.length <= LONGEST) return bare;
-  const end = bare.split("/").slice(-2).join("/").replace(/([0-9a-f]{8})-[0-9a-f-]{27}/, "$1…");
-  return end.length <= LONGEST ? `…/${end}` : `…${end.slice(-LONGEST)}`;
+  const parts = bare.split("/");
+  const end = parts.slice(-2).join("/").replace(/([0-9a-f]{8})-[0-9a-f-]{27}/, "$1…");
+  if (end.length > LONGEST) return `…${end.slice(-LONGEST)}`;
+  return parts.length > 2 ? `…/${end}` : end;
 }
 
 // An IRI leads to its own page here, and never to the address that it names.
 export function iri(value, href = link("resource", { iri: value })) {
-  return h("a.iri", { href, title: value.slice(0, 2000) }, shortened(value));
+  const hasHistory = document.querySelector(`nav a[href="${link("history")}"]`);
+  return h("a.iri", { href: hasHistory && href, title: value.slice(0, 2000) }, shortened(value));
 }
 
 export const graph = (value) => iri(value, link("history", { graph: value }));

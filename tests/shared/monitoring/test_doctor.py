@@ -4,6 +4,8 @@ import flask
 import pytest
 import requests
 
+from consumer.lblod.settings import LblodSettings
+from producer.reconcile.settings import ReconcileSettings
 from shared.changesets import ChangeSet
 from tests.support.data import body, inserting, quad, record
 from tests.support.programs import deltasync, free_port
@@ -51,8 +53,8 @@ def test_a_sound_pair_has_no_fault(pair, tmp_path):
 
 
 def test_virtuoso_with_and_without_its_fast_path(node, virtuoso):
-    found = examined(node("producer", store=virtuoso.url))
-    assert [found[topic]["level"] for topic in ("store", "write rights", "fast path")] == ["ok"] * 3
+    found = examined(node("producer", store=virtuoso.url, reconcile=ReconcileSettings(source=virtuoso.url)))
+    assert [found[topic]["level"] for topic in ("store", "write rights", "fast path", "source")] == ["ok"] * 4
     assert "stop at 10,000 rows" in found["row cap"]["text"]
 
     with relay(virtuoso.url, lambda on: on() if flask.request.path == "/sparql" else ("", 404)) as url:
@@ -121,6 +123,14 @@ def test_a_producer_that_is_away_or_refuses(pair, options, fix):
     found = examined(consumer)["producer"]
 
     assert (found["level"], fix in found["fix"]) == ("fault", True)
+
+
+@pytest.mark.parametrize(("key", "level"), [(None, "ok"), ("a wrong key", "fault")])
+def test_a_producer_that_is_followed_in_the_lblod_protocol(node, key, level):
+    producer = node("producer")
+    with served(producer.app) as url:
+        lblod = LblodSettings(lblod_key=key or producer.read_token)
+        assert levels(node("consumer", producer=url, protocol="lblod", lblod=lblod), "producer") == [level]
 
 
 def test_a_producer_with_another_log(pair, node):

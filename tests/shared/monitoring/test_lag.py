@@ -74,7 +74,7 @@ def test_passing_readers_expire_and_their_number_is_bounded(node, monkeypatch):
 
 def test_a_consumer_is_ready_while_its_replica_is_recent(pair, earlier):
     producer, consumer = pair()
-    with earlier(HOUR):
+    with earlier(3 * HOUR):
         record(producer.journal, inserting(quad()))
 
     def ready(**query):
@@ -84,13 +84,25 @@ def test_a_consumer_is_ready_while_its_replica_is_recent(pair, earlier):
     assert ready() == (503, "the consumer has not reached the end of its producer's log since it started")
     consumer.polling.start()
     wait_for(lambda: consumer.polling.done_at)
-    assert ready() == (503, "the replica is 60 minutes behind")
-    assert ready(max_lag=2 * HOUR) == (200, None)
+    assert ready() == (503, "the replica is 3 hours behind")
+    assert ready(max_lag=4 * HOUR) == (200, None)
     consumer.replica_keeper.catch_up()
     assert ready(max_lag=0) == (200, None)
     assert consumer.status()["lag_seconds"] == 0
     assert wait_for(lambda: [each["sequence"] for each in producer.status()["consumers"].values()] == [1])
     producer.interrupt()  # ends the long poll
+
+
+def test_a_consumer_is_not_ready_before_its_snapshot_is_in_the_store(pair):
+    producer, consumer = pair()
+    gaps.prune(producer.journal, record(producer.journal, inserting(quad())).sequence)
+    consumer.polling.start()
+    wait_for(lambda: consumer.polling.done_at)
+
+    assert client_of(consumer).get("/ready").json["error"] == "the replica is being filled from a snapshot"
+    consumer.replica_keeper.catch_up()
+    assert client_of(consumer).get("/ready").status_code == 200
+    producer.interrupt()
 
 
 def test_time_without_the_producer_counts_as_lag(pair):

@@ -44,7 +44,9 @@ def test_metrics_tell_what_happened(pair):
 def test_any_number_that_a_feature_reports_is_a_metric(node):
     producer = node("producer")
     result = {"time": "2027-01-02T10:00:00Z", "equal": True, "note": "text"}
-    producer.reporters.append(lambda: {"odd things": 3, "sorts": {'a"b': 1, "c": 2.5}, "audit": result, "none": None})
+    producer.reporters.append(
+        lambda: {"odd things": 3, "sorts": {'a"b': 1, "c": 2.5}, "audit": result, "peers": {"time": "away"}}
+    )
 
     found = samples(producer)
 
@@ -68,6 +70,7 @@ def test_unknown_addresses_add_no_labels(node):
 def test_prometheus_takes_the_metrics_and_fires_the_example_rules(pair, tmp_path):
     promtool = need("promtool")
     producer, consumer = troubled(pair)
+    client_of(consumer).post("/verify")
     texts = [client_of(each, "read").get("/metrics").text for each in (producer, consumer)]
     for text in texts:
         linted = subprocess.run([promtool, "check", "metrics"], input=text, text=True, capture_output=True)

@@ -7,6 +7,7 @@ import time
 
 import pytest
 
+from consumer.queues.messages import FAILED, Message, Outcome
 from shared import events
 from shared.aside import Item
 from shared.changesets import ChangeSet
@@ -15,8 +16,8 @@ from shared.transfer.settings import TransferSettings
 from tests.support.archives import Archives
 from tests.support.browser import expect, overflows, sign_in
 from tests.support.data import EX, deleting, inserting, quad, record
-from tests.support.programs import DELTASYNC, environment, need
-from tests.support.serving import client_of, served, token_of
+from tests.support.programs import DELTASYNC, environment, free_port, need
+from tests.support.serving import any_node, client_of, served, token_of
 
 MARKUP = "<img src=x onerror=alert(1)></td><b>bold</b>"
 
@@ -260,6 +261,26 @@ def test_a_bag_with_its_steps_and_an_audit(page, tmp_path):
         expect(page.get_by_role("button", name="Restore")).to_be_visible()
         go(page, "Overview")
         expect(page.locator(".verdict.fault")).to_contain_text("1 bag damaged here")
+
+
+@pytest.mark.parametrize(("role", "title"), [("deposit", "Deposits"), ("ingestd", "Ingests")])
+def test_a_workers_page_lists_its_latest_outcomes(visit, tmp_path, role, title):
+    nowhere = f"127.0.0.1:{free_port()}"
+    options = {"producer": f"http://{nowhere}", "deposit_token": "unused", "broker": f"stomp://{nowhere}"}
+    with any_node(role, tmp_path, **options if role == "deposit" else {}) as worker:
+        # Only the work is stood in for. The worker's own loop records its outcomes.
+        worker.process = lambda some: [Outcome([each], FAILED, "bad", used=[EX + each.key]) for each in some]
+        worker.handle([Message(str(number), f"m{number}.", "queue", b"") for number in range(55)])
+        page = visit(worker)
+        expect(page.locator(".tile", has_text="Messages")).to_contain_text("55 failed")
+        go(page, title)
+
+        expect(rows(page).first).to_contain_text("m54.")
+        page.get_by_role("link", name="Older").click()
+        expect(rows(page)).to_contain_text(["m4.", "m3.", "m2.", "m1.", "m0."])
+        rows(page).get_by_role("link", name="example.org/2").click()
+        expect(rows(page)).to_have_count(1)
+        assert 'deltasync_messages{name="failed"} 55' in client_of(worker, "read").get("/metrics").text
 
 
 def test_the_served_demo(page, tmp_path):

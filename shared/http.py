@@ -4,10 +4,10 @@ import socket
 import ssl
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from ipaddress import IPv6Address, ip_address, ip_network
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 import requests
@@ -16,6 +16,8 @@ import urllib3
 from shared import tls
 from shared.errors import BadInput, Outage, Refused
 from shared.service.settings import ClientSettings
+
+T = TypeVar("T")
 
 CONNECT_SECONDS = 10
 RESOLVED_SECONDS = 5.0
@@ -46,20 +48,36 @@ def public_url(url: str) -> str:
 
 
 class Session(requests.Session):
-    """While `guarded`, it sends nothing over plain HTTP to a public address, also not by a redirect or a proxy."""
+    """It sends no token over plain HTTP to a public address, also not by a redirect or a proxy."""
 
-    guarded = False
+    allow_plain_http = False
+    holds_secret = False  # one that travels in another header than Authorization
 
     def __init__(self) -> None:
         super().__init__()
         self._private_until: dict[str, float] = {}
 
     def send(self, request: requests.PreparedRequest, **options: Any) -> requests.Response:
-        self.guard(request.url or "")
+        self.guard(request.url or "", request.headers)
         return super().send(request, **options)
 
-    def guard(self, url: str) -> None:
-        if not self.guarded or not url.lower().startswith("http:"):
+    def pool(self, url: str) -> urllib3.HTTPConnectionPool | None:
+        """The connections to that server, unless a proxy is in between. A request on them takes a third of the CPU."""
+        if requests.utils.select_proxy(url, self.proxies):
+            return None
+        adapter: Any = self.get_adapter(url)
+        request = requests.Request("GET", url).prepare()
+        pool: urllib3.HTTPConnectionPool = adapter.get_connection_with_tls_context(
+            request, self.verify, None, self.cert
+        )
+        adapter.cert_verify(pool, url, self.verify, self.cert)
+        return pool
+
+    def guard(self, url: str, headers: Mapping[str, Any]) -> None:
+        if self.allow_plain_http or not url.lower().startswith("http:"):
+            return
+        schemes = (str(each.get("Authorization", "")).partition(" ")[0].lower() for each in (headers, self.headers))
+        if not self.holds_secret and {"bearer", "token"}.isdisjoint(schemes):
             return
         for hop in filter(None, (url, requests.utils.select_proxy(url, self.proxies))):
             host = urlsplit(hop if "://" in hop else f"//{hop}").hostname or ""
@@ -89,6 +107,7 @@ def new_session(url: str, token: str | None = None, client: ClientSettings | Non
     session, client = Session(), client or ClientSettings()
     found = session.merge_environment_settings(url, {}, None, None, None)
     session.proxies, session.verify, session.trust_env = dict(found["proxies"]), found["verify"], False
+    session.allow_plain_http = client.allow_plain_http
     if client.tls_ca:
         tls.check_authority("--tls-ca", client.tls_ca)
         session.verify = str(client.tls_ca)
@@ -96,15 +115,14 @@ def new_session(url: str, token: str | None = None, client: ClientSettings | Non
         tls.check_identity(("--tls-client-cert", "--tls-client-key"), client.tls_client_cert, client.tls_client_key)
         session.cert = str(client.tls_client_cert), str(client.tls_client_key or client.tls_client_cert)
     if token:
-        session.guarded = not client.allow_plain_http
         session.headers["Authorization"] = f"Bearer {token}"
     return session
 
 
-def per_thread(make: Callable[[], requests.Session]) -> Callable[[], requests.Session]:
+def per_thread(make: Callable[[], T]) -> Callable[[], T]:
     local = threading.local()
 
-    def session() -> requests.Session:
+    def session() -> T:
         if not hasattr(local, "session"):
             local.session = make()
         return local.session  # type: ignore[no-any-return]

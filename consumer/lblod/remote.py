@@ -6,10 +6,11 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import IO, Any, NamedTuple
-from urllib.parse import quote, urlencode
+from urllib.parse import quote, urlencode, urlsplit
 
 import msgspec
 import requests
+import urllib3
 
 from consumer.lblod.settings import LblodSettings
 from shared import lblod
@@ -22,6 +23,8 @@ from shared.service.settings import ClientSettings
 ANSWER_SECONDS = 120
 # A stack that has forgotten our session answers with an empty list, not with an error.
 LOGIN_SECONDS = 600
+CHUNK_BYTES = 1 << 18
+_TIMEOUT = urllib3.Timeout(connect=CONNECT_SECONDS, read=ANSWER_SECONDS)
 
 
 class Broken(Outage):
@@ -45,6 +48,8 @@ class Remote:
             raise BadInput(f"--lblod-download-path must hold :id, as {lblod.DOWNLOAD_PATH} does")
         self.url, self._settings, self._client = url, settings, client
         self._session = per_thread(self._new_session)
+        self._pool = per_thread(lambda: self._session().pool(url))
+        self._root = urlsplit(url).path
         self._logging_in = threading.Lock()
         self._cookie, self._cookie_until = "", 0.0
 
@@ -70,7 +75,9 @@ class Remote:
 
     def download(self, name: str, *, dump: bool = False) -> IO[bytes]:
         path = self._settings.lblod_download_path.replace(":id", quote(name, safe=""))
-        return self._get(path, "*/*", PUSH_BYTES if dump else BODY_BYTES)
+        if dump:
+            return self._get(path, "*/*", PUSH_BYTES)
+        return self._get_quickly(path) or self._get(path, "*/*", BODY_BYTES)
 
     @contextmanager
     def _data(self, path: str, flag: str) -> Iterator[list[Any]]:
@@ -83,6 +90,22 @@ class Remote:
                 f"({type(error).__name__}: {error}); check --from and {flag}"
             ) from None
 
+    def _get_quickly(self, path: str) -> IO[bytes] | None:
+        """A file holds some fifty changes, so requests cost more than changes do. Gives up at any status but 200."""
+        if not (pool := self._pool()):
+            return None
+        url, cookie = self._address(path), self._logged_in()
+        headers = {"Accept-Encoding": "gzip", "User-Agent": "deltasync"} | ({"Cookie": cookie} if cookie else {})
+        options: dict[str, Any] = {"retries": False, "redirect": False, "preload_content": False, "timeout": _TIMEOUT}
+        with reaching(url):
+            self._session().guard(url, headers)
+            response = pool.urlopen("GET", f"{self._root}/{path.lstrip('/')}", headers=headers, **options)
+            try:
+                return _spooled(url, response.stream(CHUNK_BYTES, decode_content=True), BODY_BYTES) if response.status == 200 else None
+            finally:
+                response.close()  # ends only a connection whose answer was not read
+                response.release_conn()
+
     def _get(self, path: str, accept: str, limit: int, again: bool = True) -> IO[bytes]:
         url, cookie = self._address(path), self._logged_in()
         headers = {"Accept": accept} | ({"Cookie": cookie} if cookie else {})
@@ -90,7 +113,7 @@ class Remote:
         options: dict[str, Any] = {"allow_redirects": not cookie, "timeout": (CONNECT_SECONDS, ANSWER_SECONDS)}
         with reaching(url), self._session().get(url, headers=headers, stream=True, **options) as response:
             if response.status_code == 200:
-                return _spooled(response, limit)
+                return _spooled(url, response.iter_content(CHUNK_BYTES), limit)
         if response.status_code in (400, 401, 403) and cookie and again:
             if self._cookie == cookie:
                 self._cookie_until = 0
@@ -116,19 +139,19 @@ class Remote:
 
     def _new_session(self) -> Session:
         session = new_session(self.url, None, self._client)
-        session.guarded = bool(self._settings.lblod_key) and not self._client.allow_plain_http
+        session.holds_secret = bool(self._settings.lblod_key)
         return session
 
     def _address(self, path: str) -> str:
         return f"{self.url}/{path.lstrip('/')}"
 
 
-def _spooled(response: requests.Response, limit: int) -> IO[bytes]:
+def _spooled(url: str, chunks: Iterator[bytes], limit: int) -> IO[bytes]:
     body = tempfile.SpooledTemporaryFile(MB)  # noqa: SIM115 - the caller closes it
-    for chunk in response.iter_content(1 << 18):
+    for chunk in chunks:
         body.write(chunk)
         if body.tell() > limit:
-            raise TooLarge(f"{public_url(response.url)} is past the limit of {limit // MB} MB")
+            raise TooLarge(f"{public_url(url)} is past the limit of {limit // MB} MB")
     body.seek(0)
     return body
 

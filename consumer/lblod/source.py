@@ -4,8 +4,9 @@ import logging
 import time
 import uuid
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import islice
 from typing import IO, TYPE_CHECKING
 
 import msgspec
@@ -68,6 +69,8 @@ class LblodSource:
         self._remote = Remote(consumer.producer_url, self._settings, consumer.settings.client)
         self._pool = ThreadPoolExecutor(CONNECTIONS, "delta files")
         self._listed: deque[File] = deque()
+        self._ahead: deque[Future[IO[bytes]]] = deque()
+        self._bad_dump = ("", "", 0.0)  # which one, why, and until when it is left alone
         self._failing: tuple[str, int, float] = ("", 0, 0)  # which file, how often, since when
         self._takes_over = self._since is not None or bool(self._settings.lblod_take_over)
         self.inherits = self._takes_over or bool((cursor := self._cursor()) and cursor.inherits)
@@ -98,7 +101,7 @@ class LblodSource:
         try:
             self._take_files(journal, cursor)
         except BaseException:
-            self._listed.clear()
+            self._forget_list()
             raise
         return True
 
@@ -108,7 +111,7 @@ class LblodSource:
     def _begin(self, journal: Journal) -> None:
         if journal.head().sequence:
             raise Diverged("this replica was filled from a deltasync feed, not by --protocol lblod")
-        self._listed.clear()
+        self._forget_list()
         self._consumer.aside.remove(_KIND)
         admission, cursor = _IntoOneGraph(journal.id, self._graph), Cursor(journal.id, self._graph, self._takes_over, 0)
         if self._takes_over:
@@ -119,9 +122,16 @@ class LblodSource:
         dump = self._remote.dump()
         # lblod dates a dump after making it, so it may lack earlier changes. Replaying one twice does no harm.
         cursor.time = dump.released - (0 if dump.exact else round(1000 * max(0, self._settings.lblod_overlap)))
+        name, reason, until = self._bad_dump
+        if name == dump.id and time.monotonic() < until:
+            raise BadInput(reason)
         with self._remote.download(dump.id, dump=True) as body:
             change_sets = read_file(body, f"the dump {dump.id}", admission, scope=journal.id, syntax="turtle")
-            return self._record(journal, "push", changes_of(change_sets), admission, cursor)
+            try:
+                return self._record(journal, "push", changes_of(change_sets), admission, cursor)
+            except BadInput as error:  # it may be gigabytes, and will hardly be better in a moment
+                self._bad_dump = dump.id, str(error), time.monotonic() + BROKEN_SECONDS
+                raise
 
     def _next_files(self, cursor: Cursor) -> list[File]:
         """A list may end between two files of one time, so that time is asked for again."""
@@ -136,41 +146,36 @@ class LblodSource:
         changes, admission = Spool(held=2 * WINDOW_CHARACTERS), _IntoOneGraph(journal.id, self._graph)
         lost: list[Item] = []
         failure = None
-        for file, download in self._downloads():
+        while self._listed and changes.size < WINDOW_CHARACTERS:
+            file = self._listed[0]
             try:
-                with download.result() as body:
+                with self._download_next() as body:
                     read = Spool(changes_of(read_deltas(body, admission)))
                 for some in read.batches():
                     changes.extend(some)
             except DeltasyncError as error:
-                if not self._is_lost(file, error):
-                    kind = Outage if isinstance(error, BadInput) else type(error)
-                    failure = kind(f"the delta file {file.id} of {iso_time(file.created)}: {error}")
-                    break
                 what = f"the delta file {file.id} of {iso_time(file.created)}"
+                if not self._is_lost(file, error):
+                    failure = (Outage if isinstance(error, BadInput) else type(error))(f"{what}: {error}")
+                    break
                 lost.append(Item(_KIND, file.id, what, str(error), payload=msgspec.json.encode(file)))
             cursor.done = [*cursor.done, file.id] if file.created == cursor.time else [file.id]
             cursor.time = file.created
             self._listed.popleft()
-            if changes.size >= WINDOW_CHARACTERS:
-                break
         self._record(journal, "webhook", changes, admission, cursor, lost)
         if failure:
             raise failure
 
-    def _downloads(self) -> Iterator[tuple[File, Future[IO[bytes]]]]:
-        """The listed files in order, while the next ones are on their way."""
-        ahead: deque[tuple[File, Future[IO[bytes]]]] = deque()
-        try:
-            for file in list(self._listed):
-                ahead.append((file, self._pool.submit(self._remote.download, file.id)))
-                if len(ahead) > AHEAD:
-                    yield ahead.popleft()
-            while ahead:
-                yield ahead.popleft()
-        finally:
-            for _, download in ahead:
-                download.cancel()
+    def _download_next(self) -> IO[bytes]:
+        """The first of the listed files, while those after it are on their way."""
+        for file in islice(self._listed, len(self._ahead), AHEAD):
+            self._ahead.append(self._pool.submit(self._remote.download, file.id))
+        return self._ahead.popleft().result()
+
+    def _forget_list(self) -> None:
+        self._listed.clear()
+        while self._ahead:
+            self._ahead.pop().cancel()
 
     def _is_lost(self, file: File, error: Exception) -> bool:
         """Guarantee 6. While no later file can be read either, it is more likely an outage or a wrong path."""
@@ -202,7 +207,7 @@ class LblodSource:
             if (cursor := self._cursor()) and cursor.time >= file.created:
                 cursor.time, cursor.done = file.created - 1, []
                 self._consumer.notes.set(_NOTE, msgspec.to_builtins(cursor))
-                self._listed.clear()
+                self._forget_list()
         self._consumer.polling.wake()
 
     def _record(

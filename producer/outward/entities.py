@@ -9,6 +9,7 @@ import secrets
 import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -21,7 +22,7 @@ from shared.database import Number, in_slices, tables
 from shared.errors import Outage
 from shared.identity import identity
 from shared.journal.buckets import BUCKETS, Buckets
-from shared.journal.journal import Journal
+from shared.journal.journal import Journal, Pruned
 from shared.journal.parts import quads_in
 from shared.journal.state import State
 from shared.notes import Notes
@@ -118,7 +119,8 @@ class Entities:
     def step(self) -> bool:
         if not self._notes.get(_NOTE):
             return False
-        with self._database.alone(_NOTE):
+        # If the log is pruned meanwhile, go round again: to the stream's clients, 410 means an empty page.
+        with self._database.alone(_NOTE), suppress(Pruned):
             progress, base = self.progress(), self.journal.base().sequence
             if progress.sequence < base:
                 self._skip_to(base, progress)
@@ -138,6 +140,7 @@ class Entities:
             if batch:
                 self._record(batch, progress)
             return bool(batch)
+        return True
 
     def spans_of(self, subjects: Collection[Term], since: int, until: int) -> dict[Term, list[Span]]:
         """Those that held at some point between the two numbers."""

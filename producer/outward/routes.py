@@ -15,7 +15,7 @@ from shared.changes import iso_time
 from shared.changesets import delta_json
 from shared.errors import NotFound
 from shared.service.named import check_graphs
-from shared.service.web import allow_all, compressed, grant, number
+from shared.service.web import allow, compressed, grant, number
 from shared.settings import listed
 
 if TYPE_CHECKING:
@@ -29,12 +29,7 @@ def attach(producer: "Producer") -> None:
         check_graphs(public)
     access, entities = Access(producer, public), Entities(producer.journal, producer.notes)
     producer.work("entity index", entities.step, leader_only=True)
-    routes = allow_all("anyone", flask.Blueprint("outward", __name__))
-
-    @routes.before_request
-    def admit() -> None:
-        if flask.request.endpoint != "outward.log_in":
-            flask.g.grant = access.admit()
+    routes = flask.Blueprint("outward", __name__)
 
     @routes.after_request
     def finish(response: flask.Response) -> flask.Response:
@@ -45,6 +40,7 @@ def attach(producer: "Producer") -> None:
         return response
 
     @routes.post("/sync/login")
+    @allow("anyone")
     def log_in() -> flask.Response:
         """Trade the token in the header `key` for a cookie, as delta-consumer does."""
         session = access.session_for(flask.request.headers.get("key", ""))
@@ -52,12 +48,12 @@ def attach(producer: "Producer") -> None:
         response.set_cookie(COOKIE, session, httponly=True, samesite="Strict", secure=flask.request.is_secure)
         return response
 
-    _add_lblod(routes, DeltaFiles(producer.journal, entities), producer)
-    _add_stream(routes, entities)
+    _add_lblod(routes, access, DeltaFiles(producer.journal, entities), producer)
+    _add_stream(routes, access, entities)
     producer.routes.append(routes)
 
 
-def _add_lblod(routes: flask.Blueprint, files: DeltaFiles, producer: "Producer") -> None:
+def _add_lblod(routes: flask.Blueprint, access: Access, files: DeltaFiles, producer: "Producer") -> None:
     def name_of(kind: str, value: int) -> str:
         return f"{kind}-{producer.journal.id[:12]}-{value}"
 
@@ -67,8 +63,9 @@ def _add_lblod(routes: flask.Blueprint, files: DeltaFiles, producer: "Producer")
         return found[1], int(found[2])
 
     @routes.get(lblod.FILES_PATH)
+    @allow("read", also=access.admits)
     def list_files() -> flask.Response:
-        """The lblod delta files after the time `since`. Needs a read token, unless graphs are public."""
+        """The lblod delta files after the time `since`."""
         # A zone's plus sign that was not escaped arrives as a blank.
         since = re.sub(r" (?=\d\d:\d\d$)", "+", flask.request.args.get("since", iso_time(0)))
         names = {name_of("delta", time): iso_time(time) for time in files.later_than(lblod.milliseconds_of(since))}
@@ -80,16 +77,18 @@ def _add_lblod(routes: flask.Blueprint, files: DeltaFiles, producer: "Producer")
         )
 
     @routes.get("/files/<name>/download")
+    @allow("read", also=access.admits)
     def download(name: str) -> flask.Response:
-        """An lblod delta file or dump. Needs a read token, unless graphs are public."""
+        """An lblod delta file or dump."""
         kind, value = parsed(name)
         if kind == "dump":
             return compressed(map(str.encode, files.dump(value, grant().view)), "text/turtle; charset=utf-8", level=1)
         return compressed([delta_json(files.change_sets(value, grant().view))], "application/json", level=1)
 
     @routes.get(lblod.DATASETS_PATH)
+    @allow("read", also=access.admits)
     def datasets() -> flask.Response:
-        """The lblod dataset of the present state. Needs a read token, unless graphs are public."""
+        """The lblod dataset of the present state."""
         sequence, cursor = files.release(mended=flask.request.user_agent.string.startswith("node-fetch"))
         name = name_of("dump", sequence)
         attributes = {"title": f"{name}.ttl", "release-date": iso_time(cursor), lblod.EXACT: sequence}
@@ -97,18 +96,20 @@ def _add_lblod(routes: flask.Blueprint, files: DeltaFiles, producer: "Producer")
         return _document([{"type": "datasets", "id": name, "attributes": attributes, "relationships": related}])
 
     @routes.get(f"{lblod.DATASETS_PATH}/<name>/distributions")
+    @allow("read", also=access.admits)
     def distributions(name: str) -> flask.Response:
-        """Names that dataset's dump. Needs a read token, unless graphs are public."""
+        """Names that dataset's dump."""
         parsed(name)
         related = {"subject": {"data": {"type": "files", "id": name}}}
         attributes = {"format": "text/turtle"}
         return _document([{"type": "distributions", "id": name, "attributes": attributes, "relationships": related}])
 
 
-def _add_stream(routes: flask.Blueprint, entities: Entities) -> None:
+def _add_stream(routes: flask.Blueprint, access: Access, entities: Entities) -> None:
     @routes.get("/ldes")
+    @allow("read", also=access.admits)
     def ldes() -> flask.Response:
-        """The Linked Data Event Stream, or a page of it. Needs a read token, unless graphs are public."""
+        """The Linked Data Event Stream, or a page of it."""
         asked, accepted = flask.request.args, flask.request.accept_mimetypes
         if not (media_type := accepted.best_match(_WRITERS) if accepted else "text/turtle"):
             raise NotAcceptable(f"the stream comes as {' or '.join(_WRITERS)}")

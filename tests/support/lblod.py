@@ -1,4 +1,4 @@
-"""Stand-ins for lblod's two services, written from the protocol's facts, and a way to serve an app in this process."""
+"""Stand-ins for lblod's two services, written from the protocol's facts."""
 
 import contextlib
 import json
@@ -7,7 +7,6 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, urlsplit
 
 import pyoxigraph
-from werkzeug.serving import make_server
 
 from shared.changes import iso_time
 from shared.lblod import milliseconds_of
@@ -25,12 +24,25 @@ def serving(server):
         server.server_close()
 
 
-def served(node):
-    return serving(make_server("127.0.0.1", 0, node.app, threaded=True))
-
-
 def triples_of(quads):
     return {quad.rpartition(" ")[0] for quad in quads}
+
+
+def turtle(*quads):
+    return "".join(f"{triple} .\n" for triple in triples_of(quads)).encode()
+
+
+def jobs(creator, *tasks):
+    """delta-consumer's records of these times and outcomes."""
+    task, dct = "http://redpencil.data.gift/vocabularies/tasks/", "http://purl.org/dc/terms/"
+    return "".join(
+        f"""<{creator}/job{at}> <{dct}creator> <{creator}> ; <{task}operation> <{creator}/sync> .
+        <{creator}/task{at}> <{dct}isPartOf> <{creator}/job{at}> ; <{task}resultsContainer> <{creator}/file{at}> ;
+            <http://www.w3.org/ns/adms#status> <http://redpencil.data.gift/id/concept/JobStatus/{outcome}> .
+        <{creator}/file{at}> <http://mu.semte.ch/vocabularies/ext/hasDeltafileTimestamp>
+            "{iso_time(TheirProducer.START + at)}"^^<http://www.w3.org/2001/XMLSchema#dateTime> ."""
+        for at, outcome in tasks
+    )
 
 
 class TheirConsumer:

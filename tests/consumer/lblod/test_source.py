@@ -1,18 +1,19 @@
 import gzip
 import itertools
+import time
 
 import pytest
 
 from consumer.lblod import source
 from consumer.lblod.settings import LblodSettings
 from deltasync.demo.workload import Workload
-from shared.changes import iso_time
 from shared.changesets import ChangeSet
 from shared.errors import BadInput, Diverged, Outage, Refused
 from shared.journal import gaps
 from shared.journal.state import state_at
 from tests.support.data import EX, contents, deleting, inserting, quad, record
-from tests.support.lblod import TheirProducer, served, serving, triples_of
+from tests.support.lblod import TheirProducer, jobs, serving, triples_of, turtle
+from tests.support.serving import served
 
 
 @pytest.fixture
@@ -35,10 +36,6 @@ def caught_up(consumer):
         pass
     consumer.replica_keeper.catch_up()
     return contents(consumer.store.store)
-
-
-def turtle(*quads):
-    return "".join(f"{triple} .\n" for triple in triples_of(quads)).encode()
 
 
 @pytest.mark.guarantee(4)
@@ -68,13 +65,15 @@ def test_changes_made_during_the_export_of_a_dump_are_not_missed(theirs, follow)
 
 
 @pytest.mark.guarantee(5)
-def test_files_of_one_time_are_neither_skipped_nor_repeated(theirs, follow):
+def test_files_of_one_time_are_neither_skipped_nor_repeated(theirs, follow, monkeypatch):
+    monkeypatch.setattr(source, "WINDOW_CHARACTERS", 200)
     theirs.listed = 3
     for number, at in enumerate([1, 2, 3, 3, 4, 4, 4, 5]):
         theirs.publish(at, inserting(quad(value=number)))
     consumer = follow(theirs.url)
     assert caught_up(consumer) == {quad(value=number) for number in range(8)}
     assert consumer.status()["sequence"] == 8
+    assert sum(path.startswith("/files/f") for path, _ in theirs.requests) == 8
 
 
 @pytest.mark.guarantee(6)
@@ -113,12 +112,16 @@ def test_an_outage_sets_nothing_aside(theirs, follow, status):
 
 
 @pytest.mark.guarantee(6)
-def test_an_illegal_iri_is_set_aside_and_a_broken_dump_is_not_taken(theirs, follow):
+def test_an_illegal_iri_is_set_aside_and_a_broken_dump_is_not_taken(theirs, follow, monkeypatch):
     theirs.bodies["dump"] = turtle(quad()) + b"<http://example.org/cut> <http://exam"
     consumer = follow(theirs.url)
-    with pytest.raises(BadInput, match="the dump dump, line 2"):
-        caught_up(consumer)
+    for _ in range(2):
+        with pytest.raises(BadInput, match="the dump dump, line 2"):
+            caught_up(consumer)
     assert consumer.status()["received_sequence"] == 0
+    assert [path for path, _ in theirs.requests].count("/files/dump/download") == 1
+    now = time.monotonic
+    monkeypatch.setattr(time, "monotonic", lambda: now() + source.BROKEN_SECONDS)
     illegal = [quad("a b"), quad(value="<http://example.org/{}>"), quad(value='"1"^^<no type>')]
     theirs.bodies["dump"] = turtle(quad(), *illegal)
     theirs.publish(1, inserting(quad("b"), quad("{}")))
@@ -135,19 +138,6 @@ def test_it_logs_in_again_when_its_session_has_ended(theirs, follow):
     theirs.key, theirs.session = "another", "third"
     with pytest.raises(Refused, match="check DELTASYNC_LBLOD_KEY"):
         caught_up(consumer)
-
-
-def jobs(creator, *tasks):
-    """delta-consumer's records of these times and outcomes."""
-    task, dct = "http://redpencil.data.gift/vocabularies/tasks/", "http://purl.org/dc/terms/"
-    return "".join(
-        f"""<{creator}/job{at}> <{dct}creator> <{creator}> ; <{task}operation> <{creator}/sync> .
-        <{creator}/task{at}> <{dct}isPartOf> <{creator}/job{at}> ; <{task}resultsContainer> <{creator}/file{at}> ;
-            <http://www.w3.org/ns/adms#status> <http://redpencil.data.gift/id/concept/JobStatus/{outcome}> .
-        <{creator}/file{at}> <http://mu.semte.ch/vocabularies/ext/hasDeltafileTimestamp>
-            "{iso_time(TheirProducer.START + at)}"^^<http://www.w3.org/2001/XMLSchema#dateTime> ."""
-        for at, outcome in tasks
-    )
 
 
 @pytest.mark.guarantee(4)
@@ -185,7 +175,7 @@ def test_following_our_own_producer_through_pruning(node, follow):
         last = record(producer.journal, *itertools.islice(edits, 40)).sequence
         return triples_of(itertools.chain.from_iterable(state_at(producer.journal, last)))
 
-    with served(producer) as url:
+    with served(producer.app) as url:
         consumer = follow(url, lblod_key=producer.read_token)
         for _ in range(3):
             assert edit() == triples_of(caught_up(consumer))

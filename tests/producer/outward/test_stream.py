@@ -11,8 +11,9 @@ from shared.changesets import ChangeSet
 from shared.journal import gaps
 from shared.terms import TYPE, from_oxigraph
 from tests.support.data import EX, deleting, inserting, quad, record, typed
-from tests.support.lblod import served, triples_of
+from tests.support.lblod import TheirConsumer, triples_of
 from tests.support.programs import need
+from tests.support.serving import served
 
 TURTLE, JSON_LD = "text/turtle", "application/ld+json"
 
@@ -158,9 +159,23 @@ def test_ldes_client_materialises_to_the_export(node, small_units, churn, tmp_pa
     record(producer.journal, deleting(quad("gone")))
     command = [need("ldes-client"), "--materialize", "--last-version-only", "--basic-auth", f"x:{producer.read_token}"]
 
-    with served(producer) as url:
+    with served(producer.app) as url:
         output = subprocess.run([*command, f"{url}/ldes"], capture_output=True, check=True, cwd=tmp_path).stdout
 
     read = parsed(output, RdfFormat.TURTLE)
     assert entity_triples(read) == exported(producer)
     assert read[f"<{EX}gone>"][TYPE] == [TOMBSTONE]
+
+
+@pytest.mark.parametrize("churn", [0], indirect=True)
+def test_producers_on_one_postgresql_serve_the_same_pages_files_and_sessions(node, postgresql, small_units, churn):
+    database = postgresql.new_database()
+    one, other = (node("producer", name, database=database) for name in ("one", "other"))
+    token = one.tokens.named.add("theirs", None)
+    reader, consumer = Reader(one, token), TheirConsumer(one, token)
+    for producer in (one, other, one):
+        for _ in range(8):
+            record(producer.journal, churn())
+        reader.client = consumer.client = producer.app.test_client(use_cookies=False)
+        assert reader.read() == consumer.sync() == exported(one)
+    assert consumer.get("/datasets", again=False).status_code == 200

@@ -3,6 +3,7 @@ import socket
 import pytest
 import requests
 
+from consumer.lblod.settings import LblodSettings
 from deltasync.reach import Service
 from shared.errors import BadInput, Outage, Refused
 from shared.http import new_session
@@ -32,6 +33,12 @@ def test_data_files_and_commands_with_a_private_ca_and_client_certificates(servi
     assert (tmp_path / "there" / "a.bin").read_bytes() == scan
     assert producer.url.startswith("https://")
     assert quad() in deltasync("export", "--url", consumer.url, *calling, env=variables).stdout
+
+    options = ("--protocol", "lblod", "--lblod-since", "2020-01-01T00:00:00Z", *calling)
+    by_files = services.consumer(
+        producer, *options, variables={"DELTASYNC_LBLOD_KEY": producer.token("read")}, start=False
+    )
+    assert "Current at change 2" in by_files.once().stdout
 
     def health(**options):
         return Service(producer.url, None, ClientSettings(**options)).get("/health")
@@ -117,6 +124,11 @@ def test_plain_http_serves_private_networks(sent, host):
 def test_the_guard_covers_redirects_proxies_and_the_consumer(sent, node):
     with pytest.raises(Refused, match="public address"):
         node("consumer", producer="http://outside.test").follower.poll()
+    by_key = {"protocol": "lblod", "lblod": LblodSettings(lblod_key="secret")}
+    with pytest.raises(Refused, match="public address"):
+        node("consumer", "other", producer="http://outside.test", **by_key).follower.poll()
+    with pytest.raises(Refused, match="public address"):
+        new_session("http://outside.test").get("http://outside.test", headers={"Authorization": "token secret"})
     session = new_session("http://inside.test", "secret")
     with pytest.raises(Refused, match="public address"):
         session.get("http://inside.test/moved")

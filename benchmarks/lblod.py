@@ -1,0 +1,158 @@
+"""Following lblod delta files of edits, beside the baseline on one Virtuoso in one run; and the outward formats' rates.
+
+python -m benchmarks.lblod [ROW...]
+"""
+
+import contextlib
+import functools
+import io
+import json
+import re
+import sys
+import tempfile
+import time
+from itertools import islice
+from pathlib import Path
+
+from benchmarks.baseline import baseline
+from benchmarks.core import report
+from benchmarks.measuring import CatchUp, fill, peak_memory, up_to
+from deltasync.demo.processes import wait_until
+from deltasync.demo.workload import Workload
+from shared.changes import iso_time
+from shared.changesets import delta_json
+from shared.lblod import milliseconds_of
+from shared.stores.endpoint import Endpoint
+from tests.support.programs import free_port, need, running
+from tests.support.services import Services
+from tests.support.virtuoso import Virtuoso
+
+CHANGES = 250_000
+# The most that lblod's producer puts into a file and into a list.
+SETS_IN_FILE, LISTED = 10, 1000
+START = milliseconds_of("2030-01-02T00:00:00Z")
+
+NGINX = """
+daemon off; master_process off; pid nginx.pid; error_log stderr;
+events {{}}
+http {{
+    access_log off; default_type application/json;
+    client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .; uwsgi_temp_path .; scgi_temp_path .;
+    server {{
+        listen 127.0.0.1:{port}; root {folder};
+        location = /sync/files {{ try_files /lists/$arg_since /none; }}
+        location ~ ^/files/(.+)/download$ {{ try_files /files/$1 =404; }}
+    }}
+}}
+"""
+
+
+def write_files(folder, change_sets):
+    """The files, and each list that a consumer asks for. Returns the last file's time."""
+    (folder / "files").mkdir()
+    (folder / "prepared").mkdir()
+    entries = []
+    while some := list(islice(change_sets, SETS_IN_FILE)):
+        number = len(entries) + 1
+        (folder / "files" / str(number)).write_bytes(delta_json(some))
+        entries.append({"type": "files", "id": str(number), "attributes": {"created": iso_time(START + number)}})
+    for since in range(0, len(entries), LISTED - 1):
+        (folder / "prepared" / iso_time(START + since)).write_text(json.dumps({"data": entries[since:][:LISTED]}))
+    return iso_time(START + len(entries))
+
+
+class Rows:
+    def __init__(self, services, url):
+        self.services, self.url = services, url
+
+    def files(self):
+        self._from_nginx("files", "Files of 10 change sets")
+
+    def takeover(self):
+        """The graph is not empty, so the consumer also notes each quad that it puts there."""
+        Endpoint(self.url).update("INSERT DATA { GRAPH <urn:takeover> { <urn:older> <urn:p> <urn:o> } }")
+        self._from_nginx("takeover", "The same, after taking over")
+
+    def ours(self):
+        producer = self._producer()
+        variables = {"DELTASYNC_LBLOD_KEY": producer.token("read")}
+        consumer = self._consumer("ours", producer.url, iso_time(0), variables)
+        self._fill(producer, "ours")
+        self._catch_up("ours", "Files of a deltasync producer", consumer, self._last_file(producer))
+
+    def outward(self):
+        producer = self._producer()
+        last = self._fill(producer, "outward")
+        for name in ("LDES, first reader", "LDES, later readers"):
+            began, path, members = time.perf_counter(), "ldes?page=0", 0
+            while path:
+                page = producer.api.request("GET", f"/{path}").text
+                members += page.count("tree#member>")
+                path = (link := re.search(r"tree#node> <(.*?)>", page)) and link[1]
+            self._print(f"{name}: {members:,} versions of {last:,} changes in {time.perf_counter() - began:.1f} s")
+        began = time.perf_counter()
+        dump = producer.api.request("GET", f"/files/{producer.api.get('/datasets')['data'][0]['id']}/download").text
+        self._print(f"Dump: {len(dump.splitlines()):,} triples in {time.perf_counter() - began:.1f} s")
+        producer.stop()
+
+    def _from_nginx(self, name, title):
+        folder, port = self.services.folder / f"{name}-nginx", free_port()
+        folder.mkdir()
+        (folder / "none").write_text('{"data": []}')
+        (folder / "nginx.conf").write_text(NGINX.format(port=port, folder=folder))
+        cursor = write_files(folder, up_to(Workload(name=name).edits(), CHANGES))
+        with running([need("nginx"), "-p", folder, "-c", "nginx.conf"], port):
+            consumer = self._consumer(name, f"http://127.0.0.1:{port}", iso_time(START))
+            (folder / "prepared").rename(folder / "lists")
+            self._catch_up(name, title, consumer, lambda: cursor)
+
+    def _producer(self):
+        # Its own history would take the same cores, so its store is away.
+        return self.services.producer("--store", f"http://127.0.0.1:{free_port()}/sparql")
+
+    def _fill(self, producer, name):
+        producer.stop()
+        fill(producer.data, up_to(Workload(name=name).edits(), CHANGES))
+        return producer.start().status()["sequence"]
+
+    def _last_file(self, producer):
+        return functools.cache(lambda: producer.api.get("/datasets")["data"][0]["attributes"]["release-date"])
+
+    def _consumer(self, name, url, since, variables=None):
+        options = ("--protocol", "lblod", "--lblod-graph", f"urn:{name}", "--lblod-since", since, "--interval", 86_400)
+        consumer = self.services.service("consumer", "--from", url, "--store", self.url, *options, variables=variables)
+        consumer.wait_for(cursor=since)
+        time.sleep(1)  # the rest of its first poll
+        return consumer
+
+    def _catch_up(self, name, title, consumer, cursor):
+        theirs = baseline(self.url, list(islice(Workload(2, name=f"{name}-baseline").edits(), 1500)))
+
+        def reached(field):
+            now = consumer.status()
+            return now["cursor"] == cursor() and now[field] == now["received_sequence"] and now
+
+        began = time.perf_counter()
+        consumer.api.post("/ingest")
+        wait_until(lambda: reached("sequence"), "the replica", 600, pause=0.05)
+        current = time.perf_counter() - began
+        status = wait_until(lambda: reached("history_sequence"), "history", 600, pause=0.05)
+        ours = CatchUp(status["sequence"], current, time.perf_counter() - began, peak_memory(consumer), None)
+        assert status["set_aside"] == 0
+        consumer.stop()
+        report(title, f"{ours.rate:,.0f}/s", f"{theirs:,.0f}/s", ours.rate / theirs, 15, ours)
+
+    def _print(self, line):
+        print(line, file=sys.__stdout__, flush=True)
+
+
+if __name__ == "__main__":
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Virtuoso(Path(folder) / "virtuoso", buffers=340_000) as virtuoso,
+        contextlib.redirect_stdout(io.StringIO()),  # the services' logs
+        Services(Path(folder)) as services,
+    ):
+        rows = Rows(services, virtuoso.url)
+        for row in sys.argv[1:] or ["files", "takeover", "ours", "outward"]:
+            getattr(rows, row)()

@@ -23,6 +23,7 @@ from shared.changes import iso_time
 from shared.changesets import delta_json
 from shared.lblod import milliseconds_of
 from shared.stores.endpoint import Endpoint
+from shared.terms import graph_of
 from tests.support.programs import free_port, need, running
 from tests.support.services import Services
 from tests.support.virtuoso import Virtuoso
@@ -75,7 +76,9 @@ class Rows:
 
     def ours(self):
         producer = self._producer()
-        variables = {"DELTASYNC_LBLOD_KEY": producer.token("read")}
+        # A token for one graph, as a publication graph is. Any other also waits for the index that `outward` times.
+        graph = graph_of(next(Workload(name="ours").edits()).inserts[0])
+        variables = {"DELTASYNC_LBLOD_KEY": producer.api.post("/tokens", {"name": "a", "graphs": [graph]})["token"]}
         consumer = self._consumer("ours", producer.url, iso_time(0), variables)
         self._fill(producer, "ours")
         self._catch_up("ours", "Files of a deltasync producer", consumer, self._last_file(producer))

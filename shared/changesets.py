@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import lru_cache
 from itertools import chain
 from typing import Any
 
@@ -76,4 +77,8 @@ def delta_json(change_sets: Iterable[ChangeSet]) -> bytes:
 
 
 def _json(quad: Quad) -> dict[str, Any]:
-    return dict(zip(("subject", "predicate", "object", "graph"), map(to_json, split_quad(quad)), strict=True))
+    subject, predicate, value, graph = split_quad(quad)
+    return {"subject": _iri(subject), "predicate": _iri(predicate), "object": to_json(value), "graph": _iri(graph)}
+
+
+_iri = lru_cache(maxsize=1024)(to_json)

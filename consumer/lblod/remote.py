@@ -101,7 +101,11 @@ class Remote:
             self._session().guard(url, headers)
             response = pool.urlopen("GET", f"{self._root}/{path.lstrip('/')}", headers=headers, **options)
             try:
-                return _spooled(url, response.stream(CHUNK_BYTES, decode_content=True), BODY_BYTES) if response.status == 200 else None
+                return (
+                    _spooled(url, response.stream(CHUNK_BYTES, decode_content=True), BODY_BYTES)
+                    if response.status == 200
+                    else None
+                )
             finally:
                 response.close()  # ends only a connection whose answer was not read
                 response.release_conn()

@@ -46,10 +46,12 @@ def pair(source):
 
 
 @pytest.mark.guarantee(10)
-def test_field_report_3_one_command_names_the_drift_and_repairs_just_that(services, virtuoso):
-    producer = services.producer()
-    consumer = services.consumer(producer, "--store", virtuoso.url)
-    consumer.wait_for(sequence=producer.send(inserting(*DATA)))
+def test_field_report_3_one_command_names_the_drift_and_repairs_just_that(source, services, virtuoso):
+    producer = source()
+    last = producer.record(inserting(*DATA))
+    options = ("--from", producer.url, "--store", virtuoso.url, "--interval", 3600)
+    consumer = services.service("consumer", *options, variables={"DELTASYNC_TOKEN": producer.node.read_token})
+    consumer.wait_for(sequence=last)
     virtuoso.update(f"DELETE DATA {{ GRAPH <{EX}g> {{ <{EX}s3> <{EX}p> 3 }} }}")
     virtuoso.update(f'INSERT DATA {{ GRAPH <{EX}g> {{ <{EX}intruder> <{EX}p> "x" }} }}')
 
@@ -66,7 +68,7 @@ def test_field_report_3_one_command_names_the_drift_and_repairs_just_that(servic
     assert (repaired.returncode, answer["result"], answer["repaired"], answer["quads"]) == (0, "repaired", 2, 20)
     assert Path(answer["removed_to"]).read_text() == f"{STRAY} .\n"
 
-    producer.kill()
+    producer.tamper = lambda path, body: body[:-1]
     unsure = consumer.run("verify")
     assert (unsure.returncode, unsure.stdout.startswith("Could not tell: cannot reach")) == (2, True)
 

@@ -1,0 +1,123 @@
+"""The project as a whole: its layers, its manual, its packages and its compose files."""
+
+import ast
+import json
+import os
+import re
+import subprocess
+import sys
+import zipfile
+
+import pytest
+import requests
+
+from deltasync.demo.processes import wait_until
+from shared.stores.connect import connect
+from shared.stores.endpoint import Endpoint
+from shared.stores.protocol import as_update
+from tests.support.authorization import authorization
+from tests.support.data import body, contents, file_quad, inserting
+from tests.support.programs import DELTASYNC, ROOT, environment, free_port, need, running
+
+MAY_IMPORT = {"shared": {"shared"}, "producer": {"shared", "producer"}, "consumer": {"shared", "consumer"}}
+PACKAGES = [*MAY_IMPORT, "deltasync"]
+
+
+def run(*command, **options):
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-2000:]
+    return done.stdout
+
+
+@pytest.mark.parametrize("package", MAY_IMPORT)
+def test_imports_run_one_way(package):
+    for path in (ROOT / package).rglob("*.py"):
+        imported = set(re.findall(r"^\s*(?:from|import) (\w+)", path.read_text(), re.MULTILINE))
+        assert imported & {*PACKAGES, "tests", "benchmarks"} <= MAY_IMPORT[package], path
+
+
+def test_help_loads_no_heavy_library():
+    code = "import sys, deltasync.cli as cli; cli.build(); print(*sys.modules)"
+    loaded = set(run(sys.executable, "-c", code, env=environment()).split())
+    assert not loaded & {"flask", "sqlalchemy", "requests", "rdflib", "pyoxigraph"}
+
+
+def test_the_guarantees_page_lists_the_files_whose_tests_hold_each():
+    holding = {}
+    for path in (ROOT / "tests").rglob("test_*.py"):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Call) and getattr(node.func, "attr", "") == "guarantee":
+                holding.setdefault(node.args[0].value, set()).add(str(path.relative_to(ROOT / "tests")))
+    sections = re.findall(r"^## (\d+)\.(.*?)(?=^## |\Z)", (ROOT / "docs/guarantees.md").read_text(), re.M | re.S)
+    assert {int(number): set(re.findall(r"`(\S*test_\w+\.py)`", text)) for number, text in sections} == holding
+
+
+def test_links_in_the_manual_lead_somewhere():
+    for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
+        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
+            assert (page.parent / target).exists(), f"{page.name} links to {target}"
+
+
+def test_the_quick_start_works_as_written(tmp_path):
+    need("curl")
+    script = "\n".join(re.findall(r"```sh\n(.*?)```", (ROOT / "docs/quick-start.md").read_text(), re.DOTALL))
+    script = script.replace("8091", str(free_port())).replace("8092", str(free_port()))
+    (tmp_path / "deltasync").write_text(f'#!/bin/sh\nexec {" ".join(DELTASYNC)} "$@"\n')
+    (tmp_path / "deltasync").chmod(0o700)
+    script = f"trap 'kill $(jobs -p) 2> /dev/null || true' EXIT\n{script}"
+    shown = run("bash", "-ec", script, cwd=tmp_path, env=environment(PATH=f"{tmp_path}:{os.environ['PATH']}"))
+    assert "a scanned page" in shown
+    assert "1,http://example.org/book1,Testbook" in shown
+
+
+def test_the_wheel_has_every_file_and_runs_outside_the_checkout(tmp_path):
+    run(sys.executable, "-m", "hatchling", "build", "--target", "wheel", "--directory", tmp_path, cwd=ROOT)
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        wheel.extractall(tmp_path / "site")
+    files = (path for name in PACKAGES for path in (ROOT / name).rglob("*") if path.is_file() and path.suffix != ".pyc")
+    assert all((tmp_path / "site" / path.relative_to(ROOT)).exists() for path in files)
+    (tmp_path / "a.nt").write_text("<urn:a> <urn:b> <urn:c> .")
+    options = {"cwd": tmp_path, "env": environment(PYTHONPATH=str(tmp_path / "site"))}
+    assert "1 changes" in run(*DELTASYNC, "push", "a.nt", "--data", "data", **options)
+
+
+def test_the_compose_services_commands_and_the_notifier_s_rule_replicate(tmp_path, virtuosos):
+    def stack(side):
+        options = ("--env-file", tmp_path / ".env", "--file", ROOT / f"docker-compose.{side}.yml")
+        services = json.loads(run(need("docker-compose"), *options, "config", "--format", "json", env=environment()))
+        assert all(re.search(r":\d+\.\d+\.\d+$", each["image"]) for each in services["services"].values())
+        return services["services"]
+
+    def started(service, places, name):
+        """As its container would be, with the names of hosts and folders made local."""
+        image = dict(re.findall(r"(DELTASYNC_\w+)=(\S+)", (ROOT / "Dockerfile").read_text()))
+        places |= {"/data": str(tmp_path / name), "/share": str(tmp_path / f"{name}-share"), "0.0.0.0": "127.0.0.1"}
+        variables = {key: places.get(value, value) for key, value in (image | service["environment"]).items()}
+        assert not any(value.startswith("http") and "127.0.0.1" not in value for value in variables.values())
+        (tmp_path / f"{name}-share").mkdir()
+        return running([*DELTASYNC, *service["command"]], int(places["80"]), env=environment(**variables))
+
+    run("bash", ROOT / "compose/write-env.sh", tmp_path / ".env")
+    producing, consuming = stack("producer"), stack("consumer")
+    (tmp_path / "rules.mjs").write_text((ROOT / "compose/producer-delta/rules.js").read_text())
+    code = "import('./rules.mjs').then(rules => console.log(JSON.stringify(rules.default)))"
+    variables = environment(**producing["delta-notifier"]["environment"])
+    (rule,) = json.loads(run(need("node"), "-e", code, cwd=tmp_path, env=variables))
+    assert rule["options"] == {"resourceFormat": "v0.0.1", "retry": 40}
+
+    source, replica, port = virtuosos("7.2.5"), virtuosos("7.2.16"), free_port()
+    triplestore, producer = "http://triplestore:8890/sparql", f"http://127.0.0.1:{port}"
+    with authorization(replica.url) as database:
+        places = {triplestore: replica.url, "http://database:8890/sparql": database.url, "http://producer": producer}
+        with (
+            started(producing["producer"], {triplestore: source.url, "80": str(port)}, "producer"),
+            started(consuming["consumer"], places | {"80": str(free_port())}, "consumer"),
+        ):
+            (tmp_path / "producer-share" / "a").write_text("bytes")
+            source.update(as_update("INSERT", [file_quad("a")]))
+            url = rule["callback"]["url"].replace("http://producer", producer)
+            requests.request(rule["callback"]["method"], url, data=body(inserting(file_quad("a")))).raise_for_status()
+            store = connect(Endpoint(replica.url))
+            assert wait_until(lambda: contents(store), "the replica") == {file_quad("a")}
+    assert (tmp_path / "consumer-share" / "a").read_text() == "bytes"
+    assert any("share://a" in update for update in database.updates)

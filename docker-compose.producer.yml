@@ -13,6 +13,7 @@ services:
       DELTASYNC_FILES: /share
       DELTASYNC_WEBHOOK_TOKEN: ${DELTASYNC_WEBHOOK_TOKEN:?run make env first}
       DELTASYNC_TOKEN: ${DELTASYNC_TOKEN:?run make env first}
+      DELTASYNC_DEPOSIT_TOKEN: ${DELTASYNC_DEPOSIT_TOKEN:?run make env first}
       DELTASYNC_ADMIN_TOKEN: ${PRODUCER_ADMIN_TOKEN:?run make env first}
     volumes:
       - deltasync:/data

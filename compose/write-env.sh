@@ -4,7 +4,8 @@ set -euo pipefail
 file=${1:-.env}
 umask 077
 touch "$file"
-for name in DELTASYNC_WEBHOOK_TOKEN DELTASYNC_TOKEN PRODUCER_ADMIN_TOKEN CONSUMER_ADMIN_TOKEN VIRTUOSO_PASSWORD; do
+for name in DELTASYNC_WEBHOOK_TOKEN DELTASYNC_TOKEN DELTASYNC_DEPOSIT_TOKEN \
+    PRODUCER_ADMIN_TOKEN CONSUMER_ADMIN_TOKEN VIRTUOSO_PASSWORD; do
     if ! grep -q "^$name=" "$file"; then
         [ -z "$(tail -c 1 "$file")" ] || echo >> "$file"
         echo "$name=$(od -An -N24 -tx1 /dev/urandom | tr -d ' \n')" >> "$file"

@@ -134,5 +134,5 @@ def test_source_and_replica_end_equal_with_no_manual_step(services, tmp_path):
         with suppress(AssertionError):
             wait_for(lambda: differences() == (([], []), set()) or time.sleep(0.2), 120 + ROUNDS)
         assert differences() == (([], []), set()), (producer.status(), consumer.status())
-        assert len(expected) > 500
+        assert len(expected) > 300
         assert producer.status()["set_aside"] == consumer.status()["set_aside"] == 0

@@ -1,10 +1,10 @@
 """What is needed to compare a store with a log. `tests/shared/stores/test_reading.py` holds each kind to it."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Protocol
 
 from shared.stores.reading.spelling import Spelling
-from shared.terms import Quad, Term, graph_of, subject_of
+from shared.terms import Quad, Term
 
 
 class Reader(Protocol):
@@ -27,12 +27,3 @@ class Reader(Protocol):
 
     def about(self, subjects: Iterable[Term]) -> Iterator[list[Quad]]:
         """All quads of those subjects, in any graph."""
-
-
-def held(reader: Reader, quads: Collection[Quad]) -> set[Quad]:
-    """Those of the quads that the store holds, in whichever spelling."""
-    key, graphs = reader.spelling.key, set(map(graph_of, quads))
-    wanted, found = set(map(key, quads)), set[Quad]()
-    for batch in reader.about(set(map(subject_of, quads))):
-        found |= wanted.intersection(key(quad) for quad in batch if graph_of(quad) in graphs)
-    return {quad for quad in quads if key(quad) in found}

@@ -11,7 +11,6 @@ from shared.stores.embedded import EmbeddedStore
 from shared.stores.endpoint import Endpoint
 from shared.stores.reading import sparql
 from shared.stores.reading.connect import reader_at, reader_of
-from shared.stores.reading.reader import held
 from shared.stores.reading.sparql import SparqlReader
 from shared.stores.reading.spelling import EXACT, OXIGRAPH, VIRTUOSO
 from shared.stores.writer import send_all
@@ -79,7 +78,7 @@ def test_random_numbers_times_and_shapes_equal_what_was_written(pair):
     assert not missing + stray, "\n".join(sorted(missing + stray))
 
 
-def test_graphs_subjects_and_quads_are_looked_up(pair):
+def test_graphs_and_subjects_are_looked_up(pair):
     store, reader = pair
     written = [quad("a", "p", 1), quad("a", "p", 1, "h"), quad("b", "p", '"x"@en', "h"), quad("c", graph="emptied")]
     send_all(store.inserts(written))
@@ -88,8 +87,6 @@ def test_graphs_subjects_and_quads_are_looked_up(pair):
     assert flat(reader.quads([f"<{EX}h>", f"<{EX}unknown>"])) == written[1:3]
     assert flat(reader.about([f"<{EX}a>", f"<{EX}unknown>"])) == written[:2]
     assert flat(reader.about([f"<{EX}unknown>"])) == flat(reader.quads([f"<{EX}unknown>"])) == []
-    respelled = quad("a", "p", typed("01", "integer"))
-    assert held(reader, [respelled, quad("a", "p", 2), quad("b", "p", '"x"@en'), written[3]]) == {respelled}
 
 
 def test_reads_past_the_row_cap_while_writes_go_on(each_virtuoso):

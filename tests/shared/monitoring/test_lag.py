@@ -44,11 +44,13 @@ def test_a_consumer_of_another_log_is_not_shown_as_current(node):
     assert producer.status()["consumers"]["read/north"]["lag_changes"] == 1
 
 
-def test_a_consumer_is_missed_after_a_restart_until_it_is_forgotten(node):
-    first = node("producer")
+@pytest.mark.parametrize("kind", ["sqlite", "postgresql"])
+def test_a_consumer_is_missed_after_a_restart_until_it_is_forgotten(node, request, kind):
+    database = request.getfixturevalue(kind).new_database() if kind == "postgresql" else None
+    first = node("producer", database=database)
     read(first, 0, 'odd "name" <b>')
     first.stop()
-    producer = node("producer")
+    producer = node("producer", database=database)
     admin = client_of(producer)
 
     assert list(producer.status()["consumers"]) == ["read/odd__name___b_"]

@@ -6,6 +6,8 @@ import subprocess
 import time
 
 import pytest
+from werkzeug.exceptions import NotFound
+from werkzeug.middleware.dispatcher import DispatcherMiddleware
 
 from consumer.queues.messages import FAILED, Message, Outcome
 from shared import events
@@ -45,9 +47,10 @@ def tab_to(page, name):
 
 
 @pytest.mark.guarantee(8)
-def test_signing_in_and_out(page, node):
+def test_signing_in_and_out_below_a_path(page, node):
     producer = node("producer")
-    with served(producer.app) as url:
+    with served(DispatcherMiddleware(NotFound(), {"/sync": producer.app})) as host:
+        url = f"{host}/sync"
         page.goto(f"{url}/#/set-aside")
         page.get_by_label("Token").fill("wrong")
         page.keyboard.press("Enter")

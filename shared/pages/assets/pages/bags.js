@@ -29,7 +29,7 @@ export default function bags({ params, signal }) {
         null,
         tile("Known", count(found.count), `to node ${held.node}`),
         tile("Held here", count(held.held), `${count(held.damaged)} damaged`, { tone: held.damaged ? "fault" : "" }),
-        tile("Short of copies", count(held.short), `of its own bags; ${held.copies_wanted} copies wanted`, { tone: held.short ? "warning" : "" }),
+        tile("Short of copies", count(held.short), `${held.copies_wanted} wanted of each`, { tone: held.short ? "warning" : "" }),
       ),
       card(null, table(columns, found.bags, nothing)),
       offsetPager("bags", params, PAGE, Number(params.offset ?? 0) + PAGE < found.count),

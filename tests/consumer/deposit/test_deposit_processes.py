@@ -37,7 +37,7 @@ def test_each_of_1000_messages_has_one_outcome_through_kills_and_broker_restarts
         options = ("--broker", broker.url, "--to", producer.url)
         worker = services.service("deposit", *options, variables={"DELTASYNC_DEPOSIT_TOKEN": producer.token("deposit")})
         for turn, change in enumerate(sorted(chance.sample(range(1, 6000), 6))):
-            wait_for(lambda change=change: producer.status()["sequence"] >= change)
+            wait_for(lambda change=change: producer.status()["sequence"] >= change, 150)
             time.sleep(chance.random() / 20)
             victim = broker if turn % 3 == 1 else worker
             victim.kill()

@@ -84,7 +84,14 @@ def replicate(
                 break
             time.sleep(POLL_SECONDS)
     _show(found, as_json)
-    raise typer.Exit(1 if any(each["cancelled"] for each in found["requests"]) else 0)
+    lost = [
+        each["to_node"] for each in found["requests"] if each["stored"] and each["to_node"] not in found["good_copies"]
+    ]
+    for name in lost:
+        print(
+            f"{name} stored the bag, but its latest audit failed: run `deltasync bag restore` there.", file=sys.stderr
+        )
+    raise typer.Exit(1 if lost or any(each["cancelled"] for each in found["requests"]) else 0)
 
 
 @with_settings

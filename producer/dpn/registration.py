@@ -1,12 +1,13 @@
 """Taking a bag in: a checked copy in the outbound folder, and its records."""
 
+import contextlib
 import time
 import uuid
 from pathlib import Path
 
+from shared.bag.container import Damaged
 from shared.bag.making import pack
-from shared.bag.validation import Identity, Report, identify, validate
-from shared.bag.writing import sync
+from shared.bag.validation import Identity, Report, identify, tag_digests, validate
 from shared.dpn.archive import Archive
 from shared.dpn.holdings import Holding, stored_name
 from shared.dpn.moving import clear, need_room, used_bytes
@@ -14,6 +15,7 @@ from shared.dpn.records import Bag, Digest, parse
 from shared.errors import BadInput
 from shared.events import Event, Result
 from shared.transfer.digests import sha256_of
+from shared.transfer.partial import sync
 
 
 class Registration:
@@ -30,11 +32,13 @@ class Registration:
         file_name = f"{identity.name}.tar" if identity.dpn or path.is_dir() else path.name
         bag = identity.name.lower() if identity.dpn else str(uuid.uuid4())
         with archive.node.database.alone("bag registration"):
-            for held in archive.holdings.with_fixity(identity.fixity):
-                if held.name == stored_name(held.bag, file_name):
-                    return held
+            if held := self._registered(path, identity, file_name):
+                return held
             if archive.registry.find(Bag, bag) or archive.holdings.find(bag):
-                raise BadInput(f"another bag is registered as {bag}; a new version needs its own DPN-Object-ID")
+                raise BadInput(
+                    f"{bag} is registered already, by another node or with other contents: see `deltasync bag list`. "
+                    "A new version needs its own DPN-Object-ID"
+                )
             incoming = archive.outbound / f".incoming-{archive.name}"
             clear(incoming)
             try:
@@ -54,6 +58,16 @@ class Registration:
             self._record(holding, record, report, started)
         return holding
 
+    def _registered(self, path: Path, identity: Identity, file_name: str) -> Holding | None:
+        """The same fixity is not the same bag: files may have been added or changed, and the manifests left alone."""
+        for held in self._archive.holdings.with_fixity(identity.fixity):
+            if held.source == self._archive.name and held.name == stored_name(held.bag, file_name):
+                _require_valid(path, validate(path), dpn=False)
+                with contextlib.suppress(BadInput, Damaged):
+                    if tag_digests(path) == tag_digests(Path(held.location)):
+                        return held
+        return None
+
     def _copy(self, path: Path, draft: Path, identity: Identity) -> Report:
         """It is the copy that is validated, since that is what other nodes get."""
         archive = self._archive
@@ -63,8 +77,7 @@ class Registration:
         else:
             archive.mover.copy(path.resolve(), draft, archive.node.stopping)
         report = validate(draft, dpn=identity.dpn)
-        if not report.valid:
-            raise BadInput(f"{path} is not a valid {'DPN ' * identity.dpn}bag: {report.summary(2000)}")
+        _require_valid(path, report, dpn=identity.dpn)
         if report.fixity != identity.fixity:
             raise BadInput(f"{path} changed while it was being read")
         return report
@@ -79,6 +92,11 @@ class Registration:
             archive.holdings.save(holding)
             key = f"bag {bag.uuid} registered"
             archive.record(Event(key, "ingestion", "success", "registered", note, generated=results, started=started))
+
+
+def _require_valid(path: Path, report: Report, *, dpn: bool) -> None:
+    if not report.valid:
+        raise BadInput(f"{path} is not a valid {'DPN ' * dpn}bag: {report.summary(2000)}")
 
 
 def _bag_record(holding: Holding, report: Report, dpn: bool, member: str | None) -> Bag:

@@ -27,6 +27,8 @@ class Requests:
             for earlier in self._registry.select(Replication, ours):
                 if not earlier.stored or peer.name in holders:
                     return earlier
+            if holding.damage:
+                raise BadInput(f"our copy of {holding.bag} is damaged; run `deltasync bag restore` first")
             protocol, link = _link(holding, peer)
             fields = {**ours, "replication_id": str(uuid.uuid4()), "protocol": protocol, "link": link}
             return self.create(parse(Replication, fields))

@@ -1,5 +1,6 @@
 """Making a bag of a folder, and a tar of a bag. The source is never changed."""
 
+import hashlib
 import os
 import time
 import uuid
@@ -15,6 +16,9 @@ from shared.bag.folder import Folder
 from shared.bag.tags import Tags
 from shared.bag.writing import Write, split_suffix, writing
 from shared.errors import BadInput
+
+# RFC 8493 and bagit-python disagree on the name of a SHA-3 manifest.
+OFFERED = sorted(name for name in ALGORITHMS if name in hashlib.algorithms_guaranteed)
 
 
 def make(
@@ -32,8 +36,8 @@ def make(
     """
     algorithms = list(dict.fromkeys([*algorithms, "sha256"] if dpn else algorithms))
     for name in algorithms:
-        if name not in ALGORITHMS:
-            raise BadInput(f"the algorithm {name} is none of {', '.join(sorted(ALGORITHMS))}")
+        if name not in OFFERED:
+            raise BadInput(f"the algorithm {name} is none of {', '.join(OFFERED)}")
     contents = _listing(source, destination)
     _check_names(contents)
     size = sum(entry.size for entry in contents.files.values())
@@ -54,7 +58,7 @@ def make(
     texts = {tags.DECLARATION: f"BagIt-Version: {version}\nTag-File-Character-Encoding: UTF-8\n"}
     texts |= {path: each.text() for path, each in tag_files.items()}
     with writing(destination) as write:
-        for folder in ("data", "dpn-tags") if dpn else ("data",):
+        for folder in ("", "data", "dpn-tags") if dpn else ("", "data"):
             write(folder, 0, time.time(), None)
         texts |= _manifests("manifest", _copy(contents, write, "data/", algorithms, progress), algorithms, spell)
         digests = {path: digest([text.encode()], algorithms) for path, text in texts.items()}
@@ -64,10 +68,11 @@ def make(
 
 
 def pack(bag: Path, destination: Path) -> None:
-    """Write a bag that is a folder as an archive."""
+    """Write a bag that is a folder as an archive. A folder that has not changed gives the same bytes again."""
     contents = _listing(bag, destination)
     _refuse_faults(contents, bag)
     with writing(destination) as write:
+        write("", 0, _newest(contents), None)
         _copy(contents, write, "", (), lambda *_: None)
 
 
@@ -119,11 +124,16 @@ def _copy(
         if left:
             raise BadInput(f"{printable(path)} changed while it was being read")
 
+    newest = _newest(contents)
     for folder in sorted(contents.folders):
-        write(prefix + folder, 0, time.time(), None)
+        write(prefix + folder, 0, newest, None)
     for path, entry in sorted(contents.files.items()):
         write(prefix + path, entry.size, os.stat(entry.place).st_mtime, chunks(path))
     return found
+
+
+def _newest(contents: Contents) -> float:
+    return max((os.stat(entry.place).st_mtime for entry in contents.files.values()), default=time.time())
 
 
 def _manifests(

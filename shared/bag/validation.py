@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from shared.bag import profile, tags
-from shared.bag.container import ALGORITHMS, Damaged, Progress
+from shared.bag.container import ALGORITHMS, Damaged, Digests, Progress
 from shared.bag.contents import Contents, open_bag, tidy
 from shared.bag.findings import Findings, counted
 from shared.bag.tags import Declaration, Tags
@@ -77,6 +77,14 @@ def identify(path: Path) -> Identity:
         findings.fault("", str(error))
     findings.fault(tags.FIXITY, "is missing")
     raise BadInput(findings.summary())
+
+
+def tag_digests(path: Path) -> dict[str, Digests | None]:
+    """Of all files outside the payload, which a tag manifest need not list. Valid bags that agree here are equal."""
+    with open_bag(path, Findings(), ["sha256"]) as contents:
+        files = {name: entry for name, entry in contents.files.items() if not name.startswith(PAYLOAD)}
+        found = contents.container.digests(list(files.values()), ["sha256"], lambda *_: None)
+        return {name: found.get(entry) for name, entry in files.items()}
 
 
 def _fixity(contents: Contents) -> str | None:

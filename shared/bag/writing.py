@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from shared.errors import BadInput
+from shared.transfer.partial import sync
 
 SUFFIXES = (".tar.gz", ".tgz", ".tar", ".zip")
 
@@ -34,7 +35,6 @@ def writing(destination: Path) -> Iterator[Write]:
     with tempfile.TemporaryDirectory(prefix=".deltasync-", dir=destination.parent) as scratch:
         draft = Path(scratch, destination.name)
         with {"": _folder, ".zip": _zip}.get(suffix.lower(), _tar)(draft, top) as write:
-            write("", 0, time.time(), None)
             yield write
         if suffix:
             sync(draft)
@@ -43,14 +43,6 @@ def writing(destination: Path) -> Iterator[Write]:
         _refuse_existing(destination)
         draft.rename(destination)
     sync(destination.parent)
-
-
-def sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 def _refuse_existing(destination: Path) -> None:

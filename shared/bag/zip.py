@@ -64,5 +64,7 @@ def _damage() -> Iterator[None]:
         yield
     except NotImplementedError as error:
         raise BadInput(f"the zip archive cannot be read ({error}); unpack it and validate the folder") from error
-    except (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, UnicodeError) as error:
+    except (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, UnicodeError, OSError) as error:
+        if isinstance(error, OSError) and error.errno:  # the disk's fault; bzip2 reports damage without a number
+            raise
         raise Damaged(f"the zip archive is damaged: {error}") from error

@@ -138,3 +138,12 @@ def test_a_damaged_archive_gets_a_verdict(tmp_path, form):
             assert form == "zip"  # the bit chose a method or version that does not exist
         else:
             assert not report.valid or report.size == good.size
+
+
+def test_damage_in_a_bzip2_zip_is_a_fault_of_the_file(tmp_path):
+    folder = write_bag(tmp_path / "bag", {"data/a": b"alpha"})
+    with zipfile.ZipFile(path := tmp_path / "bag.zip", "w") as archive:
+        for file in folder.rglob("*"):
+            archive.write(file, file.relative_to(tmp_path), zipfile.ZIP_BZIP2 if file.name == "a" else None)
+    damage(path, b"BZh")
+    assert [fault.path for fault in validate(path).faults] == ["data/a"]

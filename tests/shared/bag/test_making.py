@@ -8,7 +8,7 @@ import pytest
 
 from shared.bag import tags
 from shared.bag.folder import Folder
-from shared.bag.making import make, pack
+from shared.bag.making import OFFERED, make, pack
 from shared.bag.validation import validate
 from shared.errors import BadInput
 from tests.support.bags import write_bag, write_files
@@ -35,6 +35,12 @@ def test_our_bags_pass_both_validators(tmp_path, source, suffix, odd):
         shutil.unpack_archive(made, tmp_path)
     bagit.Bag(str(tmp_path / "survey.v2")).validate()
     assert {name: (tmp_path / "survey.v2/data" / name).read_bytes() for name in FILES} == FILES
+
+
+def test_each_algorithm_that_we_write_passes_bagit(tmp_path, source):
+    bagit.Bag(str(make(source, tmp_path / "bag", algorithms=OFFERED))).validate()
+    with pytest.raises(BadInput, match="is none of"):
+        make(source, tmp_path / "other", algorithms=["sha3256"])
 
 
 def test_percent_signs_and_line_breaks_together(tmp_path):

@@ -7,6 +7,7 @@ import threading
 import time
 import uuid
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -19,7 +20,7 @@ from shared.dpn.archive import Archive
 from shared.dpn.audits import Audits
 from shared.dpn.client import Client
 from shared.dpn.holdings import Holding, stored_name
-from shared.dpn.moving import clear, need_room, used_bytes
+from shared.dpn.moving import clear, still_needed, used_bytes
 from shared.dpn.peers import below
 from shared.dpn.records import LONGEST_DETAIL, OWN_PROTOCOL, Bag, Replication
 from shared.errors import BadInput, NotFound, Outage, Refused, TooLarge
@@ -61,6 +62,8 @@ class _Attempt:
                 self._confirm(holding)
             else:
                 self._receive()
+        elif self.request.stored and not self.archive.holdings.find(self.request.bag):
+            self._receive()  # our database was lost or restored, and the from-node still counts on the copy
         self._clear()
         self._record_answer()
         if self.request.stored and self.archive.holdings.find(self.request.bag):
@@ -70,7 +73,21 @@ class _Attempt:
             self._step("cancelled", None, outcome="failure", note=note)
 
     def _receive(self) -> None:
-        staged = self._copy()
+        if "folder" not in self.job.progress:  # a name that nothing can have used before
+            self._note(folder=uuid.uuid4().hex[:12])
+        staged = self.folder / self.job.progress["folder"] / "bag"
+        with self._room(staged):
+            self._copy(staged)
+            self._check_and_store(staged)
+
+    def _room(self, staged: Path) -> AbstractContextManager[None]:
+        size = staged.stat().st_size if staged.exists() else self._bag().size
+        wanted = {self.archive.staging: size - used_bytes(staged.parent)}
+        if storage := self.archive.local_storage:
+            wanted[storage] = still_needed(storage / self.name, size)
+        return self.archive.mover.room(wanted)
+
+    def _check_and_store(self, staged: Path) -> None:
         try:
             fixity = identify(staged).fixity
         except (TooLarge, NotFound):
@@ -93,20 +110,17 @@ class _Attempt:
             self._clear()
             self._send(stored=True)
 
-    def _copy(self) -> Path:
+    def _copy(self, staged: Path) -> None:
         archive, request, peer = self.archive, self.request, self.peer.peer
         if request.protocol != OWN_PROTOCOL and not peer.may_link(request.link):
             raise Refused(
                 f"the link {shown(request.link)} is not on the host of {peer.name}. If it is to be trusted, "
                 f"use `deltasync bag peer add {peer.name} --allow-link FOLDER`, then `deltasync set-aside retry`"
             )
-        if "folder" not in self.job.progress:  # a name that nothing can have used before
-            self._note(folder=uuid.uuid4().hex[:12])
-        staged: Path = self.folder / self.job.progress["folder"] / "bag"
         if not staged.exists():
-            size = self._bag().size
-            storage = {archive.local_storage: size} if archive.local_storage else {}
-            need_room({staged.parent: size - used_bytes(staged.parent), **storage})
+            if self.job.progress.get("sha256"):  # that an earlier copy was valid says nothing of this one
+                self._note(sha256=None)
+            staged.parent.mkdir(parents=True, exist_ok=True)
             if request.protocol == OWN_PROTOCOL:
                 archive.mover.pull(self.peer, request.bag, staged, self.stop)
             else:
@@ -115,7 +129,6 @@ class _Attempt:
             self._start_anew()
             raise Refused(f"{shown(request.link)} is a folder, and a bag travels as one file")
         self._step("copied", "transfer", note=f"{staged.stat().st_size:,} bytes from {peer.name} by {request.protocol}")
-        return staged
 
     def _bag(self) -> Bag:
         """A DPN node may forward a bag that another administers, whose record no sync brings."""
@@ -130,11 +143,11 @@ class _Attempt:
         if self.request.fixity_value is None:
             self._send(fixity_value=fixity)
         self._record_answer()
-        if self.request.ended or not self.request.store_requested:
+        if self.request.cancelled or not self.request.store_requested:
             return False
         if self.request.fixity_value != fixity:
             self._cancel("fixity_reject", f"sent {self.request.fixity_value}, but the copy now gives {fixity}")
-        return not self.request.ended
+        return not self.request.cancelled
 
     def _record_answer(self) -> None:
         if (request := self.request).fixity_value:
@@ -144,7 +157,7 @@ class _Attempt:
             )
 
     def _validate(self, staged: Path) -> bool:
-        if "sha256" in self.job.progress:
+        if self.job.progress.get("sha256"):
             return True
         sha256, bag = sha256_of(staged), self.request.bag
         report = validate(staged, dpn=(dpn := self.name == f"{bag}.tar"))
@@ -174,7 +187,6 @@ class _Attempt:
             self._step("stored", "replication", note=shown(location), generated=[archive.copy_of(holding)])
 
     def _start_anew(self) -> None:
-        self.job.progress.pop("sha256", None)
         self._note(folder=uuid.uuid4().hex[:12])
         clear(self.folder)
 
@@ -184,6 +196,9 @@ class _Attempt:
             self._step("staging cleared", "deletion", invalidated=[f"{self.request.iri}#staged"])
 
     def _cancel(self, reason: str, detail: str) -> None:
+        if self.request.stored:
+            self._start_anew()
+            raise Refused(f"we have no record of the bag that we stored, and a new copy is no good: {detail}")
         self._send(cancelled=True, cancel_reason=reason, cancel_reason_detail=detail[:LONGEST_DETAIL])
 
     def _send(self, **changes: Any) -> None:

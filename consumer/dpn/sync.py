@@ -4,6 +4,7 @@ import hashlib
 import json
 import logging
 import threading
+import uuid
 from collections.abc import Iterable
 from contextlib import suppress
 from datetime import datetime, timedelta
@@ -133,10 +134,12 @@ class Sync:
                 news = archive.registry.mirror(record, name)
                 if not (news and isinstance(record, Replication) and record.to_node == archive.name):
                     continue
-                if not record.ended:
+                if not record.ended or (record.stored and not archive.holdings.find(record.bag)):
                     order = {"node": name, "request": record.key}
-                    if jobs.submit(REPLICATION, order, id=record.key).state == "done" and record.store_requested:
-                        jobs.submit(REPLICATION, order, id=f"{record.key}-late")  # the from-node took its time to agree
+                    done = jobs.submit(REPLICATION, order, id=record.key).state == "done"
+                    # The from-node took its time to agree, or was restored from a backup.
+                    if done and (record.store_requested or not record.fixity_value):
+                        jobs.submit(REPLICATION, order, id=f"{record.key}-{uuid.uuid4().hex[:8]}")
                 else:  # a job that waits or was set aside has staging to clear
                     with suppress(BadInput):
                         jobs.retry(record.key)

@@ -40,6 +40,8 @@ class Archive:
         self.mover = Mover(transfer, self.staging, data / "transfers")
         storage = settings.storage or str(data / "storage")
         self.local_storage: Path | None = self.mover.local(storage)
+        if self.staging.resolve() in [each.resolve() for each in (self.outbound, self.local_storage) if each]:
+            raise BadInput("--staging is cleared, so it needs a folder of its own, not that of --storage or --outbound")
         self.storage = str(self.local_storage or storage)
         settings.storage = settings.storage and self.storage  # saved for commands, which run in other folders
         self.sync_problems: dict[str, str] = {}

@@ -9,7 +9,10 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from shared import events
+from shared.bag.making import pack
 from shared.dpn.archive import Archive
 from shared.dpn.holdings import Holding
 from shared.dpn.moving import MISSING, clear, need_room, used_bytes
@@ -57,8 +60,9 @@ class Audits:
             holding, started = self._holdings.get(bag), time.time()
             damage = self._archive.mover.damage_of(holding, stop)
             if damage == MISSING and (usual := self._archive.usual_place(holding)) != holding.location:
-                holding.location = usual  # the storage or the data folder has moved
-                damage = self._archive.mover.damage_of(holding, stop)
+                moved = replace(holding, location=usual)  # the storage or the data folder may have moved
+                if (there := self._archive.mover.damage_of(moved, stop)) != MISSING:
+                    holding, damage = moved, there
             outcome: events.Outcome = "failure" if damage else "success"
             event = Event(
                 key or uuid.uuid4().hex, "fixity check", outcome, "audit", damage, [holding.iri], started=started
@@ -101,6 +105,8 @@ class Audits:
 
     def _sources(self, holding: Holding, source: str | None) -> dict[str, Callable[[Path, threading.Event], None]]:
         archive = self._archive
+        if source and (path := archive.mover.local(source)) and path.is_dir():
+            return {str(path): lambda target, _: _pack_again(path, holding, target)}
         if source:
             return {shown(source): partial(archive.mover.copy, source)}
         bag = archive.registry.find(Bag, holding.bag)
@@ -112,6 +118,8 @@ class Audits:
 
     def _put_back(self, holding: Holding, good: Path, source: str, started: float, stop: threading.Event) -> None:
         mover = self._archive.mover
+        if holding.damage == MISSING:
+            holding.location = self._archive.usual_place(holding)
         mover.copy(good, holding.location, stop, overwrite=True)
         if damage := mover.damage_of(holding, stop):
             raise Outage(f"the restored copy at {shown(holding.location)} is wrong again: {damage}")
@@ -146,3 +154,11 @@ class Audits:
                 with contextlib.suppress(BadInput):
                     self._jobs.retry(f"restore-{holding.bag}-{waiting}")
         return holding
+
+
+def _pack_again(folder: Path, holding: Holding, target: Path) -> None:
+    """A bag that was registered as a folder is held as a tar, whose top folder follows from its name."""
+    packed = target.parent / "packed" / Path(holding.name).name
+    clear(packed.parent)
+    pack(folder, packed)
+    packed.rename(target)

@@ -28,6 +28,20 @@ SPARE_BYTES = 64 << 20  # the journal may be on the same disk
 class Mover:
     def __init__(self, settings: TransferSettings, staging: Path, cache: Path) -> None:
         self.staging, self._settings, self._cache = staging, settings, cache
+        self._promised: list[dict[Path, int]] = []
+        self._promising = threading.Lock()
+
+    @contextlib.contextmanager
+    def room(self, wanted: dict[Path, int]) -> Iterator[None]:
+        """Promise room until the block ends, so that two jobs never count on the same free bytes."""
+        with self._promising:
+            need_room(wanted, *self._promised)
+            self._promised.append(wanted)
+        try:
+            yield
+        finally:
+            with self._promising:
+                self._promised.remove(wanted)
 
     def local(self, address: str) -> Path | None:
         place = locate(address, Run(self._settings))
@@ -89,10 +103,10 @@ class Mover:
             clear(folder)
 
 
-def need_room(wanted: dict[Path, int]) -> None:
+def need_room(*wanted: dict[Path, int]) -> None:
     """Make the folders, and wait unless each has room for so many more bytes."""
     by_disk: dict[int, int] = {}
-    for folder, size in wanted.items():
+    for folder, size in (item for each in wanted for item in each.items()):
         folder.mkdir(parents=True, exist_ok=True)
         disk = folder.stat().st_dev
         by_disk[disk] = by_disk.get(disk, SPARE_BYTES) + max(size, 0)
@@ -102,6 +116,11 @@ def need_room(wanted: dict[Path, int]) -> None:
 
 def used_bytes(folder: Path) -> int:
     return sum(path.stat().st_blocks * 512 for path in folder.rglob("*"))
+
+
+def still_needed(target: Path, size: int) -> int:
+    """The bytes that a copy to `target` has yet to write. One that was cut off lies beside it."""
+    return 0 if target.exists() else size - sum(map(used_bytes, target.parent.glob(".deltasync-*")))
 
 
 def clear(folder: Path) -> None:

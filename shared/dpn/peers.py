@@ -18,7 +18,7 @@ from shared.http import check_url, public_url
 from shared.notes import Notes
 from shared.service.tokens import Grant, fingerprint
 
-NOTE = "bag peers"
+NOTE = "token/bag peers"  # a restore leaves the notes under token/ as they are, so a revoked token stays revoked
 RIGHT = "node"
 _GRANT = "node "
 _HOSTED = ("http", "https", "sftp", "scp", "ftp", "ftps", "ssh", "rsync+ssh")

@@ -1,12 +1,15 @@
+from types import SimpleNamespace
+
 import pytest
 
+from shared.bag import making
 from shared.dpn import audits, lending
 from shared.dpn.audits import Audits
 from shared.errors import DeltasyncError
 from tests.support import file_servers
 from tests.support.archives import PAYLOAD
-from tests.support.bags import damage
-from tests.support.programs import need
+from tests.support.bags import damage, write_bag
+from tests.support.programs import deltasync, need
 
 
 def restore(node):
@@ -46,6 +49,36 @@ def test_an_audit_follows_storage_that_has_moved(beta, bag, tmp_path):
     beta.archive.storage = str((beta.data / "storage").rename(tmp_path / "vault"))
     assert beta.api.post(f"/bags/{bag}/audit") == {"damage": None}
     assert beta.held(bag).parent == tmp_path / "vault"
+
+
+def test_an_audit_keeps_the_place_of_a_bag_that_is_away(beta, bag, tmp_path):
+    beta.archive.storage = str(tmp_path / "for-new-bags")
+    away = (beta.data / "storage").rename(tmp_path / "unmounted")
+    assert beta.api.post(f"/bags/{bag}/audit") == {"damage": "the file is missing"}
+    away.rename(beta.data / "storage")
+    assert beta.api.post(f"/bags/{bag}/audit") == {"damage": None}
+
+
+def test_the_only_copy_is_restored_from_the_folder_that_was_registered(alpha, beta, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(making, "time", SimpleNamespace(time=lambda: 1e9))
+        bag = alpha.send(folder := write_bag(tmp_path / "survey.v2", {"data/a": b"precious"}))
+    good = alpha.held(bag).read_bytes()
+    damage(alpha.held(bag), b"precious")
+    alpha.api.post(f"/bags/{bag}/audit")
+    with pytest.raises(DeltasyncError, match="is damaged"):
+        alpha.api.post("/bags", {"bag": bag, "to": ["beta"]})
+    assert alpha.api.post(f"/bags/{bag}/restore", {"source": str(folder)}) == {"restored_from": str(folder)}
+    assert (alpha.held(bag).read_bytes(), alpha.files("staging")) == (good, [])
+
+
+def test_replicate_fails_while_the_stored_copy_is_damaged(alpha, beta, bag):
+    beta.held(bag).unlink()
+    beta.api.post(f"/bags/{bag}/audit")
+    assert report(beta) == []
+    alpha.folder.release()
+    result = deltasync("bag", "replicate", bag, "--to", "beta", "--data", alpha.data)
+    assert (result.returncode, "latest audit failed" in result.stderr) == (1, True)
 
 
 def test_a_restore_passes_over_a_copy_that_is_damaged_too(archives, alpha, beta, bag):

@@ -1,4 +1,7 @@
+import contextlib
+import os
 import shutil
+import subprocess
 import tarfile
 from pathlib import Path
 from types import SimpleNamespace
@@ -7,15 +10,16 @@ import pytest
 
 from producer.dpn import rules
 from shared.bag.making import make
+from shared.bag.validation import validate
 from shared.dpn import moving
 from shared.dpn.client import Client
 from shared.dpn.moving import Mover
 from shared.dpn.records import Replication, parse
-from shared.errors import DeltasyncError, Outage
+from shared.errors import BadInput, DeltasyncError, Outage
 from shared.journal import gaps
 from tests.support import file_servers
-from tests.support.archives import PAYLOAD
-from tests.support.bags import damage, write_files
+from tests.support.archives import PAYLOAD, Served
+from tests.support.bags import damage, write_bag, write_files
 from tests.support.programs import need
 
 STEPS = ["copied", "hashed", "fixity sent", "validated", "stored", "staging cleared", "reported stored"]
@@ -143,6 +147,108 @@ def test_outages_are_waited_out(archives, alpha, beta, monkeypatch):
     assert beta.work() == []
     assert_stored(alpha, beta, bag)
     assert beta.steps(bag) == STEPS
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    (disk := tmp_path / "disk").mkdir()
+    if subprocess.run([need("mount"), "-t", "tmpfs", "-o", "size=80m", "tmpfs", disk], check=False).returncode:
+        pytest.skip("this user may not mount a tmpfs")
+    yield disk
+    subprocess.run(["umount", "--lazy", disk], check=True)
+
+
+@pytest.mark.guarantee(6)
+@pytest.mark.parametrize("step", ["pull", "copy"])
+def test_a_real_disk_that_fills_after_the_check(archives, alpha, small_disk, monkeypatch, step):
+    alpha.admit(beta := archives.node("beta", staging=small_disk / "staging", storage=str(small_disk / "storage")))
+    bag, move = alpha.send(archives.dpn_bag({"noise": os.urandom(2 << 20)}), beta), getattr(Mover, step)
+
+    def filling(*arguments, **options):
+        (small_disk / "filler").write_bytes(bytes(shutil.disk_usage(small_disk).free - (1 << 20)))
+        move(*arguments, **options)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Mover, step, filling)
+        (reason,) = beta.receive()
+    assert reason.startswith("queued")
+    assert "No space left" in reason or "the disk has" in reason
+    assert "queued: waiting for disk space" in beta.work()[0]
+    assert alpha.request(bag)["state"] in ("requested", "store requested")
+    (small_disk / "filler").unlink()
+    assert beta.work() == []
+    assert alpha.request(bag)["state"] == "stored"
+    assert beta.held(bag).read_bytes() == alpha.held(bag).read_bytes()
+    assert [path.name for path in small_disk.glob("*/*")] == [f"{bag}.tar"]
+
+
+def test_two_jobs_do_not_count_on_the_same_room(archives, alpha, beta, monkeypatch):
+    bag = alpha.send(made := archives.dpn_bag(), beta)
+    free = moving.SPARE_BYTES + 3 * made.stat().st_size
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=free))
+    with beta.archive.mover.room({beta.archive.staging: 2 * made.stat().st_size}):
+        assert "waiting for disk space" in beta.receive()[0]
+    assert beta.work() == []
+    assert_stored(alpha, beta, bag)
+
+
+def test_a_bag_that_is_copied_again_is_validated_again(archives, alpha, beta, monkeypatch):
+    bag = alpha.send(archives.dpn_bag(), beta)
+    with monkeypatch.context() as patch:
+        patch.setattr(Mover, "copy", lambda *_, **__: Path("/dev/full").write_bytes(b"x"))
+        assert "No space left" in beta.receive()[0]
+    shutil.rmtree(beta.archive.staging)
+    damage(alpha.held(bag), PAYLOAD["one.txt"])
+    assert beta.work() == []
+    assert (alpha.request(bag)["cancel_reason"], beta.files("storage")) == ("bag_invalid", [])
+
+
+def test_a_changed_bag_is_not_taken_for_the_one_that_was_stored(tmp_path, alpha):
+    folder = write_bag(tmp_path / "survey", {"data/a": b"a"})
+    first = alpha.send(folder)
+    write_files(folder, {"data/new": b"new"})
+    with pytest.raises(DeltasyncError, match="data/new: is in no payload manifest"):
+        alpha.send(folder)
+    (folder / "data/new").unlink()
+    assert alpha.send(folder) == first
+    write_files(folder, {"mets.xml": b"in no tag manifest"})
+    assert (second := alpha.send(folder)) != first
+    assert b"in no tag manifest" in alpha.held(second).read_bytes()
+    assert alpha.send(folder) == second
+
+
+@pytest.mark.guarantee(5)
+@pytest.mark.parametrize("file_kept", [True, False])
+def test_a_to_node_that_lost_its_database_holds_its_bags_again(archives, alpha, tmp_path, file_kept):
+    vault = tmp_path / "vault"
+    with contextlib.closing(Served(tmp_path / "lost/beta", storage=str(vault))) as lost:
+        alpha.admit(lost)
+        bag = alpha.send(archives.dpn_bag(), lost)
+        assert lost.receive() == []
+    if not file_kept:
+        shutil.rmtree(vault)
+    alpha.admit(beta := archives.node("beta", storage=str(vault)))
+    damage(alpha.held(bag), b"first")
+    assert "a new copy is no good: data/one.txt" in beta.receive()[0]
+    damage(alpha.held(bag), b"girst")
+    beta.node.aside.retry()
+    assert beta.work() == []
+    assert_stored(alpha, beta, bag)
+    assert validate(beta.held(bag)).valid
+
+
+def test_a_from_node_that_went_back_to_a_backup_is_answered_again(archives, alpha, beta):
+    bag = alpha.send(archives.dpn_bag(), beta)
+    backed_up = parse(Replication, alpha.request(bag))
+    for _ in range(3):
+        assert beta.receive() == beta.receive() == []
+        assert_stored(alpha, beta, bag)
+        alpha.archive.registry.save(backed_up)
+
+
+def test_staging_needs_a_folder_of_its_own(archives, tmp_path):
+    with pytest.raises(BadInput, match="folder of its own"):
+        archives.node("beta", staging=tmp_path / "vault", storage=str(tmp_path / "vault"))
 
 
 def test_lost_answers(archives, alpha, beta, monkeypatch):

@@ -1,3 +1,4 @@
+import contextlib
 import json
 import os
 import subprocess
@@ -5,7 +6,7 @@ import sys
 
 import pytest
 
-from tests.support.archives import PAYLOAD
+from tests.support.archives import PAYLOAD, Served
 from tests.support.bags import damage
 from tests.support.programs import deltasync, environment, wait_for
 
@@ -72,6 +73,17 @@ def test_the_operators_commands(archives, alpha, beta):
     assert (code, "damaged: data/one.txt" in text) == (1, True)
     assert "DAMAGED" in run("list", "--short")[1]
     assert run("restore") == (0, f"{bag}  restored from alpha\n")
+
+
+@pytest.mark.guarantee(8)
+def test_a_backup_brings_back_no_peer_that_was_removed(archives, tmp_path):
+    data, file = tmp_path / "alpha", tmp_path / "alpha.backup"
+    with contextlib.closing(Served(data)) as alpha:
+        token = alpha.api.post("/peers", {"name": "beta"})["token"]
+        assert deltasync("backup", file, "--data", data).returncode == 0
+        alpha.api.request("DELETE", "/peers/beta")
+    assert deltasync("restore", file, "--data", data).returncode == 0
+    assert archives.node("alpha").rest("GET", "bag", token).status_code == 401
 
 
 def test_the_demo():

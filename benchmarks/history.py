@@ -29,7 +29,7 @@ from tests.support.programs import DELTASYNC, environment, free_port
 from tests.support.services import Services
 from tests.support.virtuoso import Virtuoso
 
-ERA = 250_000  # changes from one workload, which holds its resources in memory
+ERA = 100_000  # making up changes takes far longer than recording them
 SAMPLES = 15
 
 
@@ -39,14 +39,15 @@ def opened(data):
 
 
 def fill(data, changes):
-    """Edits over 500 graphs, ten change sets a commit. A folder that has some is topped up."""
+    """Edits over 500 graphs, ten change sets a commit. The same edits recur with other resources."""
     with opened(data) as database:
-        journal = Journal.own(database)
+        journal, commits = Journal.own(database), []
+        if journal.head().sequence < changes:
+            edits = up_to(Workload(graphs=500, milliseconds=True).edits(), min(ERA, changes))
+            commits = ["".join(changes_of(some)) for some in iter(lambda: list(islice(edits, 10)), [])]
         while (head := journal.head().sequence) < changes:
-            edits = up_to(Workload(head, graphs=500, milliseconds=True).edits(), min(ERA, changes - head))
-            with database.write():
-                while some := list(islice(edits, 10)):
-                    journal.append(Draft("webhook", changes_of(some)))
+            texts = (text.replace("/resources/", f"/resources/{head}-") for text in commits)
+            journal._append([Draft("webhook", [row + " .\n" for row in text.split(" .\n")[:-1]]) for text in texts])
 
 
 def timed(action):

@@ -67,7 +67,8 @@ def fill_with_odd_values(journal):
 def test_a_journal_comes_back_exactly_from_virtuoso(node, each_virtuoso):
     producer = node("producer", store=each_virtuoso.url)
     fill_with_odd_values(producer.journal)
-    head = record(producer.journal, inserting(file_quad("a.txt"), *(quad(f"s{n}", value=n) for n in range(10_100))))
+    many = range(1300)  # their history is more triples than Virtuoso gives in one answer
+    head = record(producer.journal, inserting(file_quad("a.txt"), *(quad(f"s{n}", value=n) for n in many)))
     producer.keeper.catch_up()
     expected = changes_in(producer.journal)
     assert producer.aside.count() == 0
@@ -80,6 +81,15 @@ def test_a_journal_comes_back_exactly_from_virtuoso(node, each_virtuoso):
     assert changes_in(producer.journal) == expected
     assert producer.files.visible(["a.txt"], View()) == {"a.txt"}
     assert not producer.keeper.history_step()
+
+
+def test_pages_shrink_to_the_row_cap_of_the_store(node, virtuoso, tmp_path, monkeypatch):
+    monkeypatch.setattr(reader, "PAGE_CHANGES", 12_000)
+    producer = node("producer", store=virtuoso.url)
+    head = record(producer.journal, inserting(*(quad(value=number) for number in range(10_100))))
+    producer.keeper.catch_up()
+
+    assert rebuild(tmp_path / "copy", virtuoso.url).position == head
 
 
 @pytest.mark.guarantee(3)

@@ -6,7 +6,7 @@ import pytest
 
 from shared.backup import recovery
 from shared.changesets import ChangeSet
-from shared.errors import Diverged
+from shared.errors import Diverged, Refused
 from shared.feed.view import View
 from shared.history import reader
 from shared.history.rebuild import rebuild_history
@@ -83,13 +83,20 @@ def test_a_journal_comes_back_exactly_from_virtuoso(node, each_virtuoso):
     assert not producer.keeper.history_step()
 
 
-def test_pages_shrink_to_the_row_cap_of_the_store(node, virtuoso, tmp_path, monkeypatch):
-    monkeypatch.setattr(reader, "PAGE_CHANGES", 12_000)
-    producer = node("producer", store=virtuoso.url)
-    head = record(producer.journal, inserting(*(quad(value=number) for number in range(10_100))))
+def test_pages_shrink_to_the_row_cap_of_the_store(node):
+    class Capped:
+        def select(self, query):
+            if len(rows := producer.embedded.select(query)) > 100:
+                raise Refused("the store cut its answer short")
+            return rows
+
+    producer = node("producer")
+    record(producer.journal, inserting(*(quad(value=number) for number in range(300))))
     producer.keeper.catch_up()
 
-    assert rebuild(tmp_path / "copy", virtuoso.url).position == head
+    found = reader.HistoryReader(Capped(), producer.journal.id).runs(producer.journal.position_at(0))
+
+    assert list(found) == list(producer.journal.runs(0, 300))
 
 
 @pytest.mark.guarantee(3)

@@ -31,7 +31,7 @@ class Fetcher:
         self._under_way: set[str] = set()
         self._pulls = 0
         self._arrived = threading.Condition()
-        self._arrived_at = 0.0  # when a file last came in
+        self._arrived_at = 0.0  # when a file was last put in place
 
     def fetch(self, names: Sequence[str], wait: float) -> None:
         """Return when each file is in place or known to be missing, or when none has arrived for `wait` seconds."""
@@ -99,15 +99,16 @@ class Fetcher:
                 while True:
                     waiting.append(arrivals.get_nowait())
             ended, arrived = waiting[-1] is None, [pulled for pulled in waiting if pulled]
+            progress = False
             try:
-                self.placed.place(arrived, began)
+                progress = self.placed.place(arrived, began)
             except Exception as error:  # the files stay pending, and those who wait for them must go on
                 log.error("cannot place files: %s", error, exc_info=not isinstance(error, DeltasyncError | OSError))
             done = left if ended else {pulled.name for pulled in arrived}
             with self._arrived:
                 self._under_way -= done
                 self._pulls -= ended
-                if any(pulled.path for pulled in arrived):
+                if progress:  # a file that keeps arriving and cannot be placed must not prolong the wait
                     self._arrived_at = time.monotonic()
                 self._arrived.notify_all()
             left = left - done

@@ -12,13 +12,14 @@ import sqlalchemy as sql
 
 from shared.aside import Item, SetAside
 from shared.database import Database, in_slices, tables
-from shared.errors import BadInput
+from shared.errors import BadInput, Refused
 from shared.files import path_in
 from shared.notes import Notes
 from shared.retry import pause_after
 from shared.transfer.pull import Pulled
 
 LONGEST_PAUSE = 30.0
+REMOVAL = "file removal"
 
 files = sql.Table(
     "files",
@@ -41,7 +42,7 @@ class PlacedFiles:
         self._database, self._aside = database, aside
         self._lock = threading.Lock()
         database.create(files)
-        aside.retriers["file"] = self._retry
+        aside.retriers |= {"file": self._retry, REMOVAL: self._retry_removal}
         if notes.get("files_folder") != str(folder.absolute()):
             with database.write():
                 database.execute(files.delete())  # we placed nothing in this folder
@@ -50,7 +51,7 @@ class PlacedFiles:
     def want(self, names: Iterable[str]) -> list[str]:
         """List these as pending. Returns those that can lie in the folder; the others are set aside."""
         wanted, now = [], time.time()
-        with self._database.write():
+        with self._lock, self._database.write():
             for name in names:
                 try:
                     path_in(self.folder, name)
@@ -59,6 +60,7 @@ class PlacedFiles:
                     self._set_aside(name, str(error))
             pending = {"pending": "on its way", "asked": now, "failures": 0, "due": now}
             self._database.upsert(files, [{"name": name, **pending} for name in wanted])
+            self._aside.remove(REMOVAL, wanted)
         return wanted
 
     def pending(self, *, due: float = float("inf"), limit: int | None = None) -> dict[str, str]:
@@ -85,8 +87,8 @@ class PlacedFiles:
         except BadInput:
             return None
 
-    def place(self, arrived: Sequence[Pulled], began: float) -> None:
-        """Take in the outcomes of a pull that began at that time."""
+    def place(self, arrived: Sequence[Pulled], began: float) -> bool:
+        """Take in the outcomes of a pull that began at that time. Returns whether any file is now in place."""
         with self._lock:
             records = self.records([pulled.name for pulled in arrived])
             wanted = [pulled for pulled in arrived if pulled.name in records]
@@ -110,19 +112,31 @@ class PlacedFiles:
         for pulled in arrived:
             if pulled.path:
                 pulled.path.unlink(missing_ok=True)
+        return any(not row["pending"] for row in rows)
 
     def remove(self, names: Collection[str]) -> None:
+        """A file that will not go is set aside, and stays ours."""
         with self._lock:
-            for name, record in self.records(list(names)).items():
-                try:
-                    if record.ours and not (path := path_in(self.folder, name)).is_dir():
-                        path.unlink()
-                except (BadInput, FileNotFoundError, NotADirectoryError):
-                    pass  # gone already, or now behind a link, and so not ours
-            with self._database.write():
-                for some in in_slices(list(names)):
-                    self._database.execute(files.delete().where(files.c.name.in_(some)))
-                self._aside.remove("file", names)
+            self._remove(names)
+
+    def _remove(self, names: Collection[str]) -> dict[str, str]:
+        stuck: dict[str, str] = {}
+        for name, record in self.records(list(names)).items():
+            try:
+                if record.ours and not (path := path_in(self.folder, name)).is_dir():
+                    path.unlink()
+            except (BadInput, FileNotFoundError, NotADirectoryError):
+                pass  # gone already, or now behind a link, and so not ours
+            except OSError as error:
+                stuck[name] = str(error)
+        with self._database.write():
+            for some in in_slices(gone := [name for name in names if name not in stuck]):
+                self._database.execute(files.delete().where(files.c.name.in_(some)))
+            self._database.upsert(files, [{"name": name, "pending": None, "due": None} for name in stuck])
+            self._aside.remove("file", names)
+            self._aside.remove(REMOVAL, gone)
+            self._aside.add(*(Item(REMOVAL, name, f"share://{name}", why) for name, why in stuck.items()))
+        return stuck
 
     def _place_for(self, pulled: Pulled, ours: bool) -> Path | None:
         """Where to move the file, or `None` if someone else has put the same bytes there."""
@@ -161,6 +175,12 @@ class PlacedFiles:
     def _retry(self, item: Item) -> None:
         path_in(self.folder, item.key)
         self.want([item.key])
+
+    def _retry_removal(self, item: Item) -> None:
+        with self._lock:
+            self._aside.get(item.id)  # gone if the file is wanted again
+            for reason in self._remove([item.key]).values():
+                raise Refused(reason)
 
 
 def _outcome(pulled: Pulled, error: str | None, record: Any) -> dict[str, Any]:

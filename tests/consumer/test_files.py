@@ -1,4 +1,5 @@
 import threading
+from pathlib import Path
 
 import pytest
 
@@ -111,3 +112,54 @@ def test_a_files_folder_that_is_given_later_is_filled(pair):
     sync(consumer)
     assert (consumer.fetcher.finish(), files_in(producer.there)) == ({}, {"a": "bytes"})
     assert contents(consumer.embedded) == {file_quad("a")}
+
+
+@pytest.mark.guarantee(6)
+def test_a_file_that_arrives_and_cannot_be_placed_holds_triples_up_no_longer_than_the_wait(pair):
+    producer, _ = pair
+    consumer = producer.consumer("impatient", files=producer.there, file_wait=1)
+    publish(producer, "a")
+    sync(consumer)
+    consumer.fetcher.finish()
+    (producer.here / "a").unlink()
+    (producer.here / "a").mkdir()
+    producer.record(deleting(file_quad("a")))
+    publish(producer, "a/b")  # the old file is in the way until this window is done
+    assert sync(consumer) == {file_quad("a/b")}
+    assert (consumer.fetcher.finish(), files_in(producer.there)) == ({}, {"a/b": "bytes"})
+
+
+def test_only_a_file_that_is_in_place_counts_as_progress(pair):
+    producer, consumer = pair
+    (producer.there / "scans").write_text("in the way")
+    (producer.here / "scans" / "a").write_text("bytes")
+    producer.record(inserting(file_quad("scans/a")))
+    consumer.fetcher.placed.want(["scans/a"])
+    assert (list(consumer.fetcher.finish()), consumer.fetcher._arrived_at) == (["scans/a"], 0)
+
+
+@pytest.mark.guarantee(6)
+@pytest.mark.parametrize("comes_back", [False, True])
+def test_a_file_that_cannot_be_removed_is_set_aside_and_blocks_nothing(pair, monkeypatch, comes_back):
+    (producer, consumer), unlink = pair, Path.unlink
+
+    def forbidden(path, **options):
+        if path == producer.there / "a":
+            raise PermissionError(13, "Permission denied", str(path))
+        unlink(path, **options)
+
+    publish(producer, "a")
+    publish(producer, "b")
+    sync(consumer)
+    monkeypatch.setattr(Path, "unlink", forbidden)
+    producer.record(deleting(file_quad("a"), file_quad("b")))
+    sync(consumer)
+    producer.record(inserting(quad()))
+    assert (sync(consumer), files_in(producer.there), consumer.aside.retry()) == ({quad()}, {"a": "bytes"}, (0, 1))
+    assert "Permission denied" in consumer.aside.items()[0].reason
+    monkeypatch.undo()
+    if comes_back:
+        publish(producer, "a", "new bytes")
+        sync(consumer)
+    consumer.aside.retry()
+    assert (files_in(producer.there), consumer.aside.count()) == ({"a": "new bytes"} if comes_back else {}, 0)

@@ -8,6 +8,7 @@ import random
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
+from functools import partial
 from itertools import chain, islice
 
 import pytest
@@ -15,11 +16,12 @@ import requests
 
 from deltasync.demo.workload import Workload
 from shared.changesets import ChangeSet
+from shared.errors import Outage
+from shared.retry import retry
 from shared.stores.connect import connect
 from shared.stores.endpoint import Endpoint
 from shared.stores.reading.connect import reader_of
 from shared.stores.reading.spelling import VIRTUOSO
-from shared.stores.writer import send_all
 from shared.terms import graph_of
 from tests.support.data import EX, body, file_quad, inserting, quad, typed
 from tests.support.programs import wait_for
@@ -66,8 +68,26 @@ class Stack:
                 producer.http("POST", "/delta", "webhook", data=delta)
 
 
+def send_all(batches):
+    """Virtuoso may end a write as a deadlock with one of the services' own."""
+    for batch in batches:
+        retry(partial(batch.send, batch.items), attempts=10)
+
+
+def wipe(virtuoso):
+    try:
+        virtuoso.clear()
+    except AssertionError as error:
+        if "40001" not in str(error):
+            raise
+        raise Outage(str(error)) from None
+
+
 def data(store):
-    reader = reader_of(store)
+    return retry(partial(read, reader_of(store)), attempts=10)
+
+
+def read(reader):
     return sorted(chain.from_iterable(reader.quads(graph for graph in reader.graphs() if graph.startswith(f"<{EX}"))))
 
 
@@ -115,7 +135,7 @@ def test_source_and_replica_end_equal_with_no_manual_step(services, tmp_path):
             if fault == "damage":
                 damage(store, copies, chance)
             elif fault == "wipe":
-                replica.clear()
+                retry(partial(wipe, replica), attempts=10)
             else:
                 processes[fault].kill()
                 if fault == "source store":

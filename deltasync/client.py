@@ -12,7 +12,7 @@ import msgspec
 import requests
 
 from shared import changes, terms
-from shared.errors import BadInput, Diverged, Outage, Refused
+from shared.errors import BadInput, DeltasyncError, Diverged, Outage, Refused
 from shared.feed import pages
 from shared.feed.client import FeedClient
 from shared.http import CONNECT_SECONDS, check_url, new_session, per_thread, reaching, reason_of
@@ -26,8 +26,21 @@ if TYPE_CHECKING:
     import rdflib
 
 __all__ = [
-    *("IRI", "Blank", "Literal", "Change", "Client", "ClientSettings", "Feed", "Position", "Receipt", "to_rdflib"),
-    *("BadInput", "DeltasyncError", "Diverged", "Outage", "Refused"),
+    "IRI",
+    "BadInput",
+    "Blank",
+    "Change",
+    "Client",
+    "ClientSettings",
+    "DeltasyncError",
+    "Diverged",
+    "Feed",
+    "Literal",
+    "Outage",
+    "Position",
+    "Receipt",
+    "Refused",
+    "to_rdflib",
 ]
 
 T = TypeVar("T")

@@ -1,4 +1,5 @@
 import contextlib
+import importlib
 import re
 import threading
 from urllib.parse import urlsplit
@@ -146,3 +147,8 @@ def test_the_manuals_examples_run(connected, monkeypatch, tmp_path, capsys):
     assert "Final title" in capsys.readouterr().out
     assert Position.parse((tmp_path / "position").read_text()).sequence == 2
     assert len(names["replica"]) == 2
+
+
+def test_every_public_name_can_be_imported():
+    module = importlib.import_module("deltasync.client")
+    assert set(module.__all__) <= set(vars(module))

@@ -1,5 +1,6 @@
 """The client side of HTTP: sessions, and what a failure means."""
 
+import re
 import socket
 import ssl
 import threading
@@ -24,6 +25,7 @@ RESOLVED_SECONDS = 5.0
 
 # A server that turns a client's certificate down may close before its alert is read.
 _TURNED_DOWN = (ssl.SSLError, urllib3.exceptions.SSLError, ConnectionResetError, BrokenPipeError)
+_UNSENDABLE = re.compile(r"[\r\n]|[^\x00-\xff]")
 # Loopback, private, link-local, and the shared range that overlay networks use. Any other address counts as public.
 _PRIVATE = [
     ip_network(network)
@@ -56,6 +58,16 @@ class Session(requests.Session):
     def __init__(self) -> None:
         super().__init__()
         self._private_until: dict[str, float] = {}
+
+    def prepare_request(self, request: requests.Request) -> requests.PreparedRequest:
+        # requests would quote the whole secret in its error, which goes to the log and to status.
+        for name in ("Authorization", "key"):
+            if _UNSENDABLE.search(str(request.headers.get(name) or self.headers.get(name))):
+                raise Refused(
+                    f"the token or key for {public_url(str(request.url))} holds a line break, or a character such as "
+                    "a byte order mark that HTTP cannot carry; set it anew"
+                )
+        return super().prepare_request(request)
 
     def send(self, request: requests.PreparedRequest, **options: Any) -> requests.Response:
         self.guard(request.url or "", request.headers)

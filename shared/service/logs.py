@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 from datetime import UTC, datetime
 
 
@@ -14,7 +15,11 @@ def set_up_logging(level: str, form: str, role: str) -> None:
 
 
 def _divert(record: logging.LogRecord) -> bool:
-    """gunicorn gives its logger a handler and a format of its own, once it starts."""
+    """gunicorn gives its logger a handler and a format of its own, once it starts.
+
+    It also quotes the address of a request that fails, and the webhook's address holds its token.
+    """
+    record.msg, record.args = re.sub(r"token=\S*", "token=...", record.getMessage()), None
     logging.getLogger().handle(record)
     return False
 

@@ -1,6 +1,8 @@
 import json
 import re
+import socket
 import subprocess
+from urllib.parse import urlsplit
 
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
@@ -97,6 +99,9 @@ def test_json_logs_hold_one_object_a_line_and_no_token(services):
     producer = services.producer("--store", store, variables={"DELTASYNC_LOG_FORMAT": "json"})
     producer.http("POST", f"/delta?token={producer.token('webhook')}", None, data='[{"inserts": "é\n')
     producer.http("GET", "/health", headers={"X-Long": "x" * 10_000})  # gunicorn's own warning
+    with socket.create_connection(("127.0.0.1", urlsplit(producer.url).port)) as raw:  # gunicorn quotes a bad line
+        raw.sendall(f"POST /delta?token={producer.token('webhook')}\r\n\r\n".encode())
+        assert b" 400 " in raw.recv(100)
     wait_for(lambda: "cannot reach" in producer.log.read_text())
     producer.stop()
 

@@ -136,3 +136,13 @@ def test_the_guard_covers_redirects_proxies_and_the_consumer(sent, node):
     with pytest.raises(Refused, match="public address"):
         session.get("http://inside.test/")
     assert sent == ["http://inside.test/moved"]
+
+
+@pytest.mark.parametrize("secret", ["hunter2\nhunter2", "\ufeffhunter2"])
+def test_a_secret_that_no_header_can_hold_is_named_but_not_shown(sent, node, secret):
+    by_key = {"protocol": "lblod", "lblod": LblodSettings(lblod_key=secret)}
+    for name, options in {"token": {"token": secret}, "key": by_key}.items():
+        with pytest.raises(Refused, match="line break") as raised:
+            node("consumer", name, producer="http://inside.test", **options).follower.poll()
+        assert "hunter2" not in str(raised.value)
+    assert sent == []

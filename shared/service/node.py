@@ -28,7 +28,7 @@ from shared.notes import Notes
 from shared.replay.replayer import Replayer
 from shared.service.folder import RESTORED, DataFolder
 from shared.service.keeper import Keeper
-from shared.service.named import NamedTokens
+from shared.service.named import NamedTokens, check_graphs
 from shared.service.peers import Peers
 from shared.service.routes import node_routes
 from shared.service.settings import NodeSettings
@@ -70,6 +70,8 @@ class Node:
         self.aside = SetAside(self.database)
         self.jobs = Jobs(self.database, self.aside)
 
+        if settings.token_graphs:
+            check_graphs(listed(settings.token_graphs))
         self.tokens = Tokens(NamedTokens(self.database))
         self.read_token = self.token("read", settings.token)
         self.tokens.add(

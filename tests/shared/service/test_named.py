@@ -3,6 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from shared.errors import BadInput
 from tests.support.data import EX, inserting, quad, record
 from tests.support.programs import deltasync, wait_for
 
@@ -71,3 +72,9 @@ def test_the_commands_work_on_a_stopped_service(node):
     assert [each["name"] for each in json.loads(deltasync("token", "list", "--json", *data).stdout)] == ["ghent"]
     assert deltasync("token", "revoke", "ghent", *data).returncode == 0
     assert producer.tokens.grant_for(token) is None
+
+
+@pytest.mark.parametrize(("graphs", "reason"), [([""], "empty"), (["public"], "not a legal IRI")])
+def test_a_wrong_limit_on_the_read_token_stops_the_start(node, graphs, reason):
+    with pytest.raises(BadInput, match=reason):
+        node("producer", token_graphs=graphs)

@@ -36,6 +36,7 @@ files = sql.Table(
 )
 
 _LAST = files.select().order_by(files.c.created.desc()).limit(1)
+_PASSED = _LAST.where(files.c.created <= sql.bindparam("since"))
 _LATER = files.select().where(files.c.created > sql.bindparam("since")).order_by(files.c.created)
 
 
@@ -56,6 +57,11 @@ class DeltaFiles:
         if needed is not None:
             self._check_kept(needed)
         return times[:LISTED]
+
+    def read_until(self, since: int) -> int:
+        """The last change that a consumer with this cursor has."""
+        self._cut()
+        return next((row.last for row in self._database.rows(_PASSED, since=since)), 0)
 
     def release(self, *, mended: bool) -> tuple[int, int]:
         """The number of a dump's last change, and the cursor that goes on from exactly there.

@@ -67,8 +67,11 @@ def _add_lblod(routes: flask.Blueprint, access: Access, files: DeltaFiles, produ
     def list_files() -> flask.Response:
         """The lblod delta files after the time `since`."""
         # A zone's plus sign that was not escaped arrives as a blank.
-        since = re.sub(r" (?=\d\d:\d\d$)", "+", flask.request.args.get("since", iso_time(0)))
-        names = {name_of("delta", time): iso_time(time) for time in files.later_than(lblod.milliseconds_of(since))}
+        since = lblod.milliseconds_of(re.sub(r" (?=\d\d:\d\d$)", "+", flask.request.args.get("since", iso_time(0))))
+        if COOKIE in flask.request.cookies:  # a consumer, not somebody who has a look
+            readers = producer.monitor.readers
+            readers.left(readers.arrived(grant().name, "lblod", "", files.read_until(since)), diverged=False)
+        names = {name_of("delta", time): iso_time(time) for time in files.later_than(since)}
         return _document(
             [
                 {"type": "files", "id": name, "attributes": {"name": f"{name}.json", "created": created}}

@@ -19,7 +19,9 @@ def expected(producer, token):
 
 
 @pytest.mark.guarantee(4)
-@pytest.mark.parametrize("graphs", [None, {f"{EX}g"}, {f"{EX}g", f"{EX}h"}])
+@pytest.mark.parametrize(
+    ("churn", "graphs"), [(0, None), (0, {f"{EX}g"}), (1, {f"{EX}g", f"{EX}h"})], indirect=["churn"]
+)
 def test_dump_and_files_give_the_logs_state_whenever_they_are_asked_for(node, small_units, churn, graphs, monkeypatch):
     # The clock stands still, and then steps back.
     clock = itertools.chain([2 * 10**18] * 30, itertools.repeat(10**18))
@@ -140,3 +142,21 @@ def test_wrong_requests(node, path, status):
     consumer = TheirConsumer(producer, producer.read_token)
     consumer.sync()
     assert consumer.get(path.replace("LOG", producer.journal.id[:12])).status_code == status
+
+
+def test_a_consumer_that_logs_in_is_listed_with_its_lag(node):
+    producer = node("producer", public_graph=[f"{EX}g"])
+    consumer = TheirConsumer(producer, producer.tokens.named.add("ghent", None))
+
+    def lags():
+        return {name: each["lag_changes"] for name, each in producer.status()["consumers"].items()}
+
+    record(producer.journal, inserting(quad("a")))
+    consumer.sync()
+    producer.app.test_client().get("/sync/files")
+    assert lags() == {"ghent/lblod": 0}
+    cut = record(producer.journal, inserting(quad("b"), quad("c"))).sequence
+    assert lags() == {"ghent/lblod": 2}
+    gaps.prune(producer.journal, cut)
+    assert consumer.get(f"/sync/files?since={consumer.cursor}").status_code == 410
+    assert lags() == {"ghent/lblod": 2}

@@ -30,7 +30,7 @@ export default function events({ page, params, session, signal }) {
   ];
   async function render() {
     const [{ events: found }, status] = await Promise.all([get("events", { ...params, order: "newest", limit: PAGE + 1 }), get("status")]);
-    const total = ([word, number]) => tile(sentence(word), count(number), "messages", { tone: word === "failed" && number ? "fault" : "" });
+    const total = ([word, number]) => tile(sentence(word), count(number), number === 1 ? "message" : "messages", { tone: word === "failed" && number ? "fault" : "" });
     return [
       h("div.tiles", null, Object.entries(status.messages ?? {}).map(total)),
       card(null, table(columns, found.slice(0, PAGE), empty(params.about ? "No event names that IRI" : `No ${page.name} yet`))),

@@ -13,7 +13,7 @@ from shared.journal.journal import Journal, in_blocks
 
 FEWEST_CHANGES = 15_000
 MOST_CHANGES = 5_000_000  # a crash repeats no more than this
-PART_ROWS = 12_000
+PART_ROWS = 18_000
 FEWEST_DELETES = 0.05  # with fewer, writing at once beats waiting for the rest
 SAMPLE_CHANGES = 2000
 PATIENCE_SECONDS = 2.0

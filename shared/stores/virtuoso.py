@@ -17,7 +17,7 @@ from shared.vocabulary import POSITIONS
 
 log = logging.getLogger(__name__)
 
-LOAD_QUADS = 4000
+LOAD_QUADS = 10_000
 LOAD_STATEMENTS = 2000
 LOAD_CHARACTERS = 4 * MB
 DELETE_QUADS = 1000

@@ -216,9 +216,14 @@ class Replayer:
             for part in parts:
                 rows = self.rows_for_store(part)
                 self._supersede(rows)
-                was_empty.update(emptiness(self.writer.store, graphs_of(rows).difference(was_empty)))
                 first, *later = net(rows)
-                first.deletes = [quad for quad in first.deletes if not was_empty[graph_of(quad)]]
+                # A graph that is found empty had nothing to delete. Ask early: our own inserts soon fill it.
+                graphs = graphs_of(first.deletes if was_empty else rows)
+                was_empty.update(emptiness(self.writer.store, graphs.difference(was_empty)))
+                if all(map(was_empty.get, graphs)):
+                    first.deletes = []
+                elif any(map(was_empty.get, graphs)):
+                    first.deletes = [quad for quad in first.deletes if not was_empty[graph_of(quad)]]
                 yield [first, *later]
 
         return {same: why for refused in overlapped(self.write, netted(), LANES) for same, why in refused.items()}

@@ -13,7 +13,7 @@ from shared.changesets import changes_of
 from shared.database import Database
 from shared.journal.draft import Draft
 from shared.journal.journal import Journal
-from tests.support.programs import free_port
+from tests.support.programs import closed_port
 
 
 @dataclass
@@ -55,7 +55,7 @@ def fill(folder, change_sets):
 def catch_up(services, change_sets, *options, history=True, before=()):
     """Times a running consumer from the poll at which it finds all these changes. It has those `before` already."""
     # The producer's own history would take the same cores, so its store is away.
-    producer = services.producer("--store", f"http://127.0.0.1:{free_port()}/sparql")
+    producer = services.producer("--store", f"http://127.0.0.1:{closed_port()}/sparql")
     consumer = services.consumer(producer, "--interval", 86_400, *options)
     wait_until(lambda: consumer.status()["log"], "the first poll")
 

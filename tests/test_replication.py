@@ -8,7 +8,7 @@ from shared.changesets import ChangeSet
 from shared.stores.connect import connect
 from shared.stores.endpoint import Endpoint
 from tests.support.data import EX, body, contents, file_quad, inserting, quad
-from tests.support.programs import deltasync, free_port, wait_for
+from tests.support.programs import closed_port, deltasync, wait_for
 
 
 @pytest.mark.guarantee(4)
@@ -33,7 +33,7 @@ def test_changes_and_a_file_reach_a_virtuoso_replica(services, each_virtuoso, tm
 
 @pytest.mark.guarantee(9)
 def test_field_report_2_a_large_body_is_one_commit_and_one_past_the_limit_is_refused_visibly(services):
-    producer = services.producer("--max-body", 30, "--store", f"http://127.0.0.1:{free_port()}/sparql")
+    producer = services.producer("--max-body", 30, "--store", f"http://127.0.0.1:{closed_port()}/sparql")
     quads = [quad(f"s{number}", value=f'"{"x" * 100}"') for number in range(60_000)]
     large = body(ChangeSet(quads[:100], quads))
     assert len(large) > 20_000_000

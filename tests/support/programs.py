@@ -1,6 +1,7 @@
 """Finding and starting the real programs that tests run against."""
 
 import contextlib
+import functools
 import itertools
 import os
 import secrets
@@ -36,6 +37,18 @@ def free_port():
         with socket.socket() as probe, contextlib.suppress(OSError):
             probe.bind(("127.0.0.1", port := 10_000 + next(_PORTS) % 22_000))
             return port
+
+
+@functools.cache
+def _held_socket():
+    held = socket.socket()
+    held.bind(("127.0.0.1", 0))
+    return held
+
+
+def closed_port():
+    """One that refuses connections, and that no server can take while this process lives."""
+    return _held_socket().getsockname()[1]
 
 
 def wait_for(condition, seconds=60, what="the condition"):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import requests
 
-from tests.support.programs import free_port, listens, missing, wait_for
+from tests.support.programs import free_port, missing, wait_for
 
 CONFIGURATION = """\
 [Database]
@@ -62,9 +62,12 @@ class Virtuoso:
 
     def start(self):
         command = [self.binary, "+configfile", "virtuoso.ini", "+foreground"]
-        self.process = subprocess.Popen(command, cwd=self.folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-        wait_for(lambda: self.process.poll() is not None or (listens(self.sql_port) and listens(self.port)), 120)
-        assert self.process.poll() is None, (self.folder / "virtuoso.log").read_text()[-1000:]
+        with (said := self.folder / "output.log").open("w") as output:
+            self.process = subprocess.Popen(command, cwd=self.folder, stdout=output, stderr=output)
+        # A connection while it starts can crash it, so its own word is waited for.
+        online = f"Server online at 127.0.0.1:{self.sql_port}"
+        wait_for(lambda: self.process.poll() is not None or online in said.read_text(), 120, "Virtuoso to start")
+        assert self.process.poll() is None, said.read_text()[-1000:]
 
     def kill(self):
         self.process.kill()

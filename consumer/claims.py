@@ -1,6 +1,6 @@
 """Tells other consumers, through the store itself, which graphs this one writes to."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 from shared.database import in_slices
 from shared.stores.writer import StoreWriter
@@ -33,10 +33,14 @@ class Claims:
         self.doubt()
         self._writer.store.forget(POSITIONS, [self._subject])
 
+    def ours(self, graphs: Collection[Term]) -> set[Term]:
+        return {graph for by, graph in self._stored(graphs) if by == self._subject}
+
     def of_others(self, graphs: Collection[Term]) -> set[Term]:
-        claimed: set[Term] = set()
+        return {graph for by, graph in self._stored(graphs) if by != self._subject}
+
+    def _stored(self, graphs: Collection[Term]) -> Iterator[tuple[Term, Term]]:
         for some in in_slices(list(graphs), ASKED_AT_ONCE):
             claims = f"GRAPH {POSITIONS} {{ ?by {_WRITES_TO} ?g }}"
             query = f"SELECT ?by ?g WHERE {{ VALUES ?g {{ {' '.join(some)} }} {claims} }}"
-            claimed.update(row["g"] for row in self._writer.store.select(query) if row["by"] != self._subject)
-        return claimed
+            yield from ((row["by"], row["g"]) for row in self._writer.store.select(query))

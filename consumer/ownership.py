@@ -103,6 +103,12 @@ class Ownership:
                 self._notes.set("spared_deletes", self._notes.get("spared_deletes", 0) + spared)
         return kept
 
+    def reconsider(self) -> None:
+        """A store without our claim on a graph may be another one, so what we found empty has to be so again."""
+        owned = {row.graph for row in self._database.rows(graphs.select().filter_by(was_empty=True))}
+        for keys in in_slices([_key(graph) for graph in owned - self.claims.ours(owned)]):
+            self._database.execute(graphs.delete().where(graphs.c.key.in_(keys)))
+
     def begin_anew(self) -> None:
         """Before a whole state is replayed, no quad has a source."""
         self._database.execute(held.update().values(live=False))

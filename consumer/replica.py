@@ -57,6 +57,8 @@ class Replica(Replayer):
 
     def rewound(self) -> None:
         self.ownership.claims.doubt()
+        if self.sequence:  # otherwise we are starting over, and took our claims back ourselves
+            self.ownership.reconsider()
 
     def coming(self, applied: int) -> Iterator[list[Row]]:
         """The rows after that position that a crash or an outage may have left written in part, as in the store."""

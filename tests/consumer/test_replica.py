@@ -122,3 +122,28 @@ def test_one_store_follows_two_producers(source, virtuoso):
     assert len(store.select(f"SELECT * {{ GRAPH <{HISTORY_GRAPH}/{second}> {{ ?s a <{DE}History> }} }}")) == 4
     marks = store.select(f"SELECT ?o {{ GRAPH {POSITIONS} {{ ?s <{DE}replicaPosition> ?o }} }}")
     assert sorted(mark["o"][1] for mark in marks) == ["2", "4"]
+
+
+def test_graphs_of_a_store_that_takes_the_place_of_the_first_are_not_ours(source):
+    producer = source()
+    consumer = producer.consumer()
+    producer.record(inserting(quad(), quad(graph="h")), deleting(quad("local")))
+    sync(consumer)
+    consumer.embedded.oxigraph.clear()  # what another --store looks like
+    send_all(consumer.embedded.inserts([quad("local")]))
+    assert sync(consumer) == {quad(), quad(graph="h"), quad("local")}
+    assert consumer.follower.replica.ownership.graphs() == {f"<{EX}g>": False, f"<{EX}h>": True}
+
+
+def test_a_restored_store_stays_ours(source):
+    producer = source()
+    consumer = producer.consumer()
+    producer.record(inserting(quad()))
+    sync(consumer)
+    oxigraph, backup = consumer.embedded.oxigraph, list(consumer.embedded.oxigraph)
+    producer.record(inserting(quad("b")))
+    sync(consumer)
+    oxigraph.clear()
+    oxigraph.extend(backup)
+    assert sync(consumer) == {quad(), quad("b")}
+    assert consumer.follower.replica.ownership.graphs() == {f"<{EX}g>": True}

@@ -102,7 +102,13 @@ def emptiness(store: Store, graphs: Iterable[Term]) -> dict[Term, bool]:
     found: dict[Term, bool] = {}
     graphs = iter(graphs)
     while some := list(islice(graphs, 200)):
-        holds = "FILTER EXISTS { GRAPH ?g { ?s ?p ?o } }"
-        filled = {row["g"] for row in store.select(f"SELECT ?g WHERE {{ VALUES ?g {{ {' '.join(some)} }} {holds} }}")}
+        filled = _filled(store, some)
+        if not filled.issubset(some):  # Virtuoso answers with a long name shortened
+            filled = {graph for graph in some if _filled(store, [graph])}
         found |= {graph: graph not in filled for graph in some}
     return found
+
+
+def _filled(store: Store, graphs: Sequence[Term]) -> set[Term]:
+    holds = "FILTER EXISTS { GRAPH ?g { ?s ?p ?o } }"
+    return {row["g"] for row in store.select(f"SELECT ?g WHERE {{ VALUES ?g {{ {' '.join(graphs)} }} {holds} }}")}

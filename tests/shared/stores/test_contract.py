@@ -7,7 +7,7 @@ import pytest
 from shared.errors import Outage, Refused
 from shared.stores.connect import connect
 from shared.stores.endpoint import Endpoint
-from shared.stores.protocol import as_update
+from shared.stores.protocol import as_update, emptiness
 from shared.stores.virtuoso import loads_alike
 from shared.stores.writer import StoreWriter, send_all
 from shared.terms import literal
@@ -139,3 +139,9 @@ def test_digest_sign_in_keeps_the_fast_path(each_virtuoso):
     with pytest.raises(Outage, match="check --store-user") as failure:
         connect(Endpoint(url.replace("//", "//dba:hunter2@")))
     assert "hunter2" not in str(failure.value)
+
+
+def test_a_graph_whose_name_the_store_shortens_is_not_taken_for_empty(store):
+    long, short, empty = (f"<{EX}{name}>" for name in ("g" * 3000, "g", "h"))
+    send_all(store.inserts([quad(graph=long), quad(graph=short)]))
+    assert emptiness(store, [long, short, empty]) == {long: False, short: False, empty: True}

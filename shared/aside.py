@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import sqlalchemy as sql
@@ -87,9 +87,13 @@ class SetAside:
 
     def retry(self, numbers: Sequence[int] = ()) -> tuple[int, int]:
         """Retry those items, or all. Returns how many succeeded and how many failed again."""
-        numbers = numbers or [row.id for row in self._database.rows(sql.select(set_aside.c.id).order_by("id"))]
-        done = sum(self._retry(self.get(number)) for number in numbers)
-        return done, len(numbers) - done
+        outcomes = [self._retry(item) for item in (map(self.get, numbers) if numbers else self._all())]
+        return sum(outcomes), outcomes.count(False)
+
+    def _all(self) -> Iterator[Item]:
+        """Each is read when its turn comes, unless it is gone by then."""
+        for row in self._database.rows(sql.select(set_aside.c.id).order_by("id")):
+            yield from (item for item in self.items(after=row.id - 1, limit=1) if item.id == row.id)
 
     def _retry(self, item: Item) -> bool:
         if item.kind not in self.retriers:

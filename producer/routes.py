@@ -3,7 +3,7 @@
 import re
 import shutil
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,10 +14,12 @@ from werkzeug.exceptions import RequestEntityTooLarge
 
 from producer.deltas import history_page
 from shared import terms
+from shared.changesets import ChangeSet
 from shared.errors import BadInput, TooLarge
 from shared.files import path_in
 from shared.history.triples import History
 from shared.limits import MB, PUSH_BYTES
+from shared.readers.admission import Admission
 from shared.readers.deltas import read_deltas
 from shared.readers.files import read_file
 from shared.service.web import allow, allow_all, compressed, grant, number
@@ -69,12 +71,15 @@ def producer_routes(producer: "Producer") -> flask.Blueprint:
         if not re.fullmatch(r"[0-9a-f]{16,64}", scope):
             raise BadInput("scope must be 16 to 64 hex digits, such as the file's SHA-256")
         options = {"scope": scope, "syntax": asked.get("format"), "base": base and terms.iri(base)[1:-1]}
+
+        def read(admission: Admission) -> Iterator[ChangeSet]:
+            yield from read_file(stream, asked.get("name", "the file"), admission, **options)  # type: ignore[arg-type]
+            # To gunicorn, a sender that hangs up early has sent a shorter body.
+            if not stream.read(1) and stream.tell() < (flask.request.content_length or 0):
+                raise BadInput(f"the file was cut short after {stream.tell()} bytes")
+
         try:
-            return producer.intake.record(
-                "push",
-                lambda admission: read_file(stream, asked.get("name", "the file"), admission, **options),  # type: ignore[arg-type]
-                terms.iri(graph) if graph else None,
-            )
+            return producer.intake.record("push", read, terms.iri(graph) if graph else None)
         except BadInput:
             while stream.read(MB):  # the sender reads no answer before it has sent all
                 pass

@@ -11,6 +11,7 @@ import pyoxigraph
 from pyoxigraph import BlankNode, DefaultGraph, RdfFormat
 
 from shared.errors import BadInput, TooLarge
+from shared.limits import JSON_LD_OBJECT_BYTES, MB
 from shared.readers.admission import Admission
 from shared.terms import Quad, Term, from_oxigraph, iri
 
@@ -22,11 +23,13 @@ class _ByLine:
 
     def __init__(self, stream: IO[bytes]) -> None:
         self._stream, self._ended, self.line = stream, True, 0
+        self.held = 0  # bytes read since the parser last gave a quad
 
     def read(self, size: int) -> bytes:
         data = self._stream.readline(size)
         self.line += self._ended and bool(data)
         self._ended = data.endswith(b"\n")
+        self.held += len(data)
         return data
 
 
@@ -49,10 +52,23 @@ class _XmlByLine(_ByLine):
         return data.replace(b"\r\n", b"\n")
 
 
+class _JsonByLine(_ByLine):
+    def read(self, size: int) -> bytes:
+        if self.held > JSON_LD_OBJECT_BYTES:
+            raise TooLarge(
+                f"line {self.line}: past the limit of {JSON_LD_OBJECT_BYTES // MB} MB for one JSON-LD object; "
+                "use an array of smaller ones, or N-Quads"
+            )
+        return super().read(size)
+
+
 def read_document(
     stream: IO[bytes], syntax: RdfFormat, admission: Admission, scope: str, base: str | None
 ) -> Iterator[Quad]:
-    lines: Any = _XmlByLine(stream) if syntax == RdfFormat.RDF_XML else _ByLine(stream)
+    json = syntax == RdfFormat.JSON_LD
+    lines: Any = (_JsonByLine if json else _XmlByLine if syntax == RdfFormat.RDF_XML else _ByLine)(stream)
+    # A strict JSON-LD parser leaves out, without a word, whatever has no legal IRI. So its terms are checked here.
+    lenient = admission.lenient or json
     # Numbering unlabelled nodes in their order makes pushing a file twice give the same IRIs. There may be millions.
     with closing(sqlite3.connect("")) as numbers:
         numbers.execute("CREATE TABLE nodes (label TEXT UNIQUE)")
@@ -65,17 +81,20 @@ def read_document(
                 (number,) = numbers.execute("SELECT rowid FROM nodes WHERE label = ?", [label]).fetchone()
                 return admission.blank(str(number), f"{scope}/unlabelled")
             if isinstance(found, pyoxigraph.Triple) or getattr(found, "direction", None):
-                raise BadInput(f"line {lines.line}: RDF 1.2 triple terms and text directions are not supported")
-            return _checked(found) if admission.lenient else from_oxigraph(found)
+                raise BadInput("RDF 1.2 triple terms and text directions are not supported")
+            return _checked(found) if lenient else from_oxigraph(found)
 
         try:
-            for each in pyoxigraph.parse(lines, syntax, base_iri=base, lenient=admission.lenient):
+            for each in pyoxigraph.parse(lines, syntax, base_iri=base, lenient=lenient):
+                lines.held = 0
                 try:
+                    if json and ":" not in (key := each.predicate.value):
+                        raise BadInput(f"the key {key[:200]!r} has no IRI; give it one in @context, or null to skip it")
                     graph = None if isinstance(each.graph_name, DefaultGraph) else term(each.graph_name)
                     parts = term(each.subject), term(each.predicate), term(each.object), graph
                 except BadInput as error:
                     if not admission.lenient:
-                        raise
+                        raise BadInput(f"line {lines.line}: {_explained(str(error))}") from None
                     admission.refuse(str(each), f"line {lines.line}: {error}")
                     continue
                 if quad := admission.quad(*parts):

@@ -186,3 +186,11 @@ def test_a_limited_token_sees_its_graphs_alone_on_every_route(node):
     assert all(isinstance(value, int | str) for value in call(producer, "GET", "/status", "read").json.values())
     assert call(producer, "GET", "/set-aside", "read").status_code == 403
     assert "secret" in json.dumps(call(producer, "POST", "/sparql", data={"query": queries[0]}).json)
+
+
+def test_nothing_is_recorded_of_a_push_that_is_cut_short_at_the_end_of_a_line(node):
+    producer, data = node("producer"), f"{quad()} .\n"
+    for missing, status in (100, 400), (0, 200):
+        as_gunicorn = {"wsgi.input_terminated": True, "CONTENT_LENGTH": str(len(data) + missing)}
+        answer = call(producer, "POST", f"/push?name=a.nq&scope={'0' * 16}", data=data, environ_overrides=as_gunicorn)
+        assert (answer.status_code, producer.journal.head().sequence) == (status, 0 if missing else 1)

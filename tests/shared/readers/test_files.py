@@ -7,7 +7,8 @@ import rdflib
 from rdflib.compare import isomorphic
 
 from shared.changesets import changes_of
-from shared.errors import BadInput
+from shared.errors import BadInput, TooLarge
+from shared.readers import documents
 from shared.readers.admission import Admission
 from shared.readers.files import read_file
 from shared.vocabulary import BLANK_NODES
@@ -102,6 +103,10 @@ XML = '<r:RDF xmlns:r="http://www.w3.org/1999/02/22-rdf-syntax-ns#">\n<r:Descrip
         ("a.rdf", XML + '<r:type r:resource="urn:b"/>\n', "a.rdf, line [34]: "),
         ("a.jsonld", '{\n"@id": "urn:a",\n"urn:p": oops\n}', "a.jsonld, line 3: "),
         ("a.jsonld", '{"@context": "http://127.0.0.1:9/context", "@id": "urn:a"}', "put the context into the file"),
+        ("a.jsonld", '{"@id": "book1", "urn:p": "x"}', "line 1: 'book1' .*give --base"),
+        ("a.jsonld", '{"@id": "urn:a", "urn:p": {"@id": "urn:b c"}}', "line 1: 'urn:b c' is not a legal IRI"),
+        ("a.jsonld", '{"@id": "urn:a", "urn:p": {"@value": "x", "@language": "en_US"}}', "line 1: 'en_US'"),
+        ("a.jsonld", '{"@id": "urn:a", "name": "x"}', "line 1: the key 'name' .*@context"),
         ("a.json", '[\n{"inserts": []},\n{oops}\n]', "a.json, line 3: malformed"),
         ("a.rdfp", "TX .\nA " + GOOD, "line 1: this transaction never ends"),
         ("a.nt.gz", gzip.compress(GOOD.encode() * 100)[:-10], "cut short"),
@@ -111,3 +116,11 @@ XML = '<r:RDF xmlns:r="http://www.w3.org/1999/02/22-rdf-syntax-ns#">\n<r:Descrip
 def test_an_error_names_file_and_line(name, content, said):
     with pytest.raises(BadInput, match=said):
         read(name, content)
+
+
+def test_json_ld_is_held_one_object_at_a_time_and_up_to_a_limit(monkeypatch):
+    monkeypatch.setattr(documents, "JSON_LD_OBJECT_BYTES", 20_000)
+    nodes = [{"@id": f"{EX}{number}", EX + "p": "x"} for number in range(1000)]
+    assert read("a.jsonld", json.dumps(nodes)).count("\n") == 1000
+    with pytest.raises(TooLarge, match="array"):
+        read("a.jsonld", json.dumps({"@graph": nodes}))

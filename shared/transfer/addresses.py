@@ -26,7 +26,10 @@ _NAMED = re.compile(f"{NAME.pattern}:")
 
 def shown(address: str) -> str:
     """An address fit for a log: a URL loses its password and its query, where signed URLs keep their secret."""
-    if _URL.match(address):
+    if re.match("(?i)https?://", address):
+        # On the web a user's name is often a token.
+        address = re.sub(r"(?<=://)[^/]*@", "", re.sub(r"(?s)[?#].*", "", address), count=1)
+    elif _URL.match(address):
         address = re.sub(r"(?<=://)([^/:@]*):[^/]*@", r"\1@", re.sub(r"(?s)\?.*", "", address))
     return printable(address)
 

@@ -195,9 +195,12 @@ class ToRemote:
             yield from self._send(here)
             for _, path in here:
                 path.unlink()
-        if folders := [item.name for item in items if item.folder]:
-            self._target.make_folders(folders)
-            yield from (Outcome(name, 0, "copied") for name in folders)
+        if folders := [item for item in items if item.folder]:
+            taken = self._target.make_folders([item.name for item in folders])
+            fault = Refused("a file has that name at the destination")
+            yield from (
+                _failed(each, fault) if each.name in taken else Outcome(each.name, 0, "copied") for each in folders
+            )
 
     def close(self, *, resumable: bool) -> None:
         self._staging.close(resumable=resumable)
@@ -224,7 +227,11 @@ class ToRemote:
             if isinstance(check, Exception):
                 yield _failed(item, check)
                 continue
-            sha256, status = sha256_of(path), path.stat()
+            try:
+                sha256, status = sha256_of(path), path.stat()
+            except OSError as error:
+                yield _failed(item, error)
+                continue
             if stamp_of(status) == stamps[name]:
                 yield Outcome(item.name, status.st_size, "copied", None, sha256, check)
             else:

@@ -20,7 +20,10 @@ Options = dict[str, str]
 NAME = re.compile(r"\w(?:[\w.+ -]*[\w.+-])?")
 # The options that a type cannot do without.
 NEEDED = {"sftp": "host", "ftp": "host", "rsync": "host", "http": "url", "webdav": "url", "alias": "remote"}
-_SECRET = re.compile(r"(^|_)(pass|password2?|passphrase|secret|token|credentials|pem|headers)($|_)|(^|_)key$|^sas_url$")
+_SECRET = re.compile(
+    r"(^|_)(pass|password2?|passphrase|secret|token|credentials|pem|headers|cookies|grant|connection_string)($|_)"
+    r"|(^|_)key(_base64)?$"
+)
 _NO_SECRET = re.compile(r"_url$|^ask_|_file$")
 # rclone wants these scrambled.
 _OBSCURED = re.compile(r"(^|_)(pass|password2?)$")

@@ -100,6 +100,8 @@ class Copy:
         cache = cache or Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "deltasync"
         run = Run(settings, stop=stop, memory=cache / "tuning.json")
         self.summary = Summary()
+        # Why the file of some name may not be written, if it may not.
+        self.forbidden: Callable[[str], str | None] = lambda _: None
         self._began = time.monotonic()
         if sha256 is not None and not re.fullmatch("[0-9a-fA-F]{64}", sha256):
             raise BadInput("a SHA-256 is 64 hexadecimal digits")
@@ -196,7 +198,7 @@ class Copy:
         for item in self.source.listing(deep=True):
             run.pause()
             if not is_staging(item.name):
-                item.problem = item.problem or (unsafe(item.name) if crossing else None)
+                item.problem = item.problem or (unsafe(item.name) if crossing else None) or self.forbidden(item.name)
                 pickle.dump(item, spool)
                 count += 1
                 run.total_files += not item.folder or item.problem is not None

@@ -31,6 +31,7 @@ KIND: Final = "transfer"
 SAMPLE_SECONDS = 1.0
 # Runs in which both ends answer and some file still fails, before the job is set aside.
 ROUNDS = 3
+_PRIVATE = "the service's data folder or its endpoints, which no job may touch"
 _TUNABLE = [each.name for each in dataclasses.fields(TuningSettings)]
 
 Address = Annotated[str, msgspec.Meta(max_length=16_384)]
@@ -160,17 +161,24 @@ class Transfers:
         for place in (work.source, work.destination):
             if isinstance(place, Local):
                 self._guard(place.path.resolve(), reading=place is work.source)
+        if isinstance(work.destination, Local):
+            top = work.destination.path.resolve()
+            below = tuple(f"{each.relative_to(top)}/" for each in self._private() if each.is_relative_to(top))
+            work.forbidden = lambda name: f"it would go into {_PRIVATE}" if f"{name}/".startswith(below) else None
         return work
+
+    def _private(self) -> tuple[Path, Path]:
+        return self._node.folder.path.resolve(), Endpoints(self._settings).path.resolve()
 
     def _guard(self, path: Path, *, reading: bool) -> None:
         """A token gives no way to the other tokens, the journal or the credentials of endpoints."""
-        data, credentials = self._node.folder.path.resolve(), Endpoints(self._settings).path.resolve()
+        data, credentials = self._private()
         files = getattr(self._node.settings, "files", None)
         if files and files.resolve() != data and path.is_relative_to(files.resolve()) and not data.is_relative_to(path):
             return
         holds = reading and (data.is_relative_to(path) or credentials.is_relative_to(path))
         if holds or path.is_relative_to(data) or path in (credentials, credentials.parent):
-            raise Forbidden(f"{path} is or holds the service's data folder or its endpoints, which no job may touch")
+            raise Forbidden(f"{path} is or holds {_PRIVATE}")
 
     def _turn(self, job: Job) -> int:
         """A job that is retried after it has ended starts and ends again."""

@@ -55,8 +55,8 @@ class Source(Protocol):
 class Remote(Source, Protocol):
     def split(self) -> "tuple[Remote, str]": ...
 
-    def make_folders(self, names: Sequence[str]) -> None:
-        """Make this folder and those named."""
+    def make_folders(self, names: Sequence[str]) -> set[str]:
+        """Make this folder and those named. Gives those for which a file is in the way."""
 
     def send(
         self, files: Mapping[str, Path], *, overwrite: bool, staging: str

@@ -15,7 +15,7 @@ import msgspec
 from shared.errors import DeltasyncError, NotFound, Outage
 from shared.transfer.child import arranged
 from shared.transfer.digests import sha256_of
-from shared.transfer.faults import Changed
+from shared.transfer.faults import Changed, fault_of
 from shared.transfer.partial import key_of, sync
 from shared.transfer.places import Fetched, Item
 from shared.transfer.ranges import download
@@ -95,9 +95,12 @@ class Rclone:
         for kind, options in [*([(offered, [])] if offered else []), ("sha256", ["--download"])]:
             if rest := files.keys() - results.keys():
                 for name, value in self._calls.sums(kind, options, root, rest):
-                    with open(files[name], "rb") as file:
-                        same = hashlib.file_digest(file, kind).hexdigest() == value
-                    results[name] = Changed() if not same else READ_BACK if options else kind
+                    try:
+                        with open(files[name], "rb") as file:
+                            same = hashlib.file_digest(file, kind).hexdigest() == value
+                        results[name] = Changed() if not same else READ_BACK if options else kind
+                    except OSError as error:
+                        results[name] = fault_of(error)
         return {name: results.get(name) or Outage("it could not be read back to be checked") for name in files}
 
     def fetch(self, items: Sequence[Item], staging: Path) -> Iterator[tuple[Item, Fetched | Exception]]:
@@ -139,13 +142,14 @@ class Rclone:
         os.utime(path, (time.time(), now.modified or time.time()))
         return Fetched(path, sha256, passed[0])
 
-    def make_folders(self, names: Sequence[str]) -> None:
+    def make_folders(self, names: Sequence[str]) -> set[str]:
         list(self._calls.lines(["mkdir"], self._root))
         if names and self._calls.can("CanHaveEmptyDirectories", self._root):
             with arranged({}, names) as root:
                 list(
                     self._calls.lines(["copy", "--create-empty-src-dirs", "--no-update-dir-modtime"], root, self._root)
                 )
+        return set()
 
     def send(
         self, files: Mapping[str, Path], *, overwrite: bool, staging: str

@@ -8,12 +8,13 @@ import posixpath
 import re
 import shlex
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from shared.errors import BadInput, DeltasyncError, NotFound, Outage, Refused
 from shared.transfer.child import UNTRUSTED_HOST, arranged, environment, output_of, program
 from shared.transfer.digests import sha256_of
+from shared.transfer.faults import Changed
 from shared.transfer.partial import sync
 from shared.transfer.places import NOT_PLAIN, Fetched, Item
 from shared.transfer.run import Run
@@ -26,6 +27,7 @@ _PROGRESS = re.compile(r"\s*(\d+)\s+\d+%")
 _LASTING = re.compile(
     "Permission denied|Host key verification failed|Read-only file system|Not a directory|Is a directory|File exists"
     "|File name too long|unknown option|protocol version mismatch|could not make way|authentication failures"
+    "|Too many levels of symbolic links"
 )
 
 
@@ -62,10 +64,14 @@ class Rsync:
     def compare(self, files: Mapping[str, Path]) -> dict[str, bool]:
         if not files or self.stat() is None:
             return {}
+        with arranged(files) as root:
+            return self._same(root, self._address(), files)
+
+    def _same(self, source: str, destination: str, names: Iterable[str]) -> dict[str, bool]:
         same = {}
         # What fails here is left out, and fails again by itself when it is copied.
-        with arranged(files) as root, contextlib.suppress(_Partly):
-            for name, change in self._transfer(["--dry-run", "--checksum", "-iiL"], root, self._address(), files):
+        with contextlib.suppress(_Partly):
+            for name, change in self._transfer(["--dry-run", "--checksum", "-iiL"], source, destination, names):
                 if "+" not in change:
                     same[name] = change[0] == "."
         return same
@@ -74,16 +80,20 @@ class Rsync:
         # Written in place, a file that was cut off is the basis of the next try.
         options = ["--inplace", "--partial", "--ignore-times", "--copy-links"]
         root, by_name = staging / "rsync", {item.name: item for item in items}
-        for name, result in self._copy(options, self._address(), f"{root}/", {name: root / name for name in by_name}):
+        for name, result in self._copy(options, self._address(), f"{root}/", by_name).items():
             if isinstance(result, Exception):
                 yield by_name[name], result
             else:
                 sync(root / name)
                 yield by_name[name], Fetched(root / name, sha256_of(root / name), CHECK)
 
-    def make_folders(self, names: Sequence[str]) -> None:
+    def make_folders(self, names: Sequence[str]) -> set[str]:
+        # Left alone, rsync deletes a file or a link that has the name of a folder.
+        options = ["--recursive", "--mkpath", "--ignore-existing", "--keep-dirlinks", "--info=skip"]
         with arranged({}, names) as root:
-            list(self._lines(["--recursive", "--mkpath", "--", root, self._address()]))
+            said = list(self._lines([*options, "--", root, self._address()]))
+        taken = tuple(f"{_unescape(line.removesuffix(' exists'))}/" for line in said if line.endswith(" exists"))
+        return {name for name in names if f"{name}/".startswith(taken)}
 
     def send(
         self, files: Mapping[str, Path], *, overwrite: bool, staging: str
@@ -91,7 +101,12 @@ class Rsync:
         options = ["--mkpath", "--copy-links", "--fsync", f"--partial-dir={staging}"]
         options.append("--ignore-times" if overwrite else "--ignore-existing")
         with arranged(files) as root:
-            yield from self._copy(options, root, self._address(), files)
+            results = self._copy(options, root, self._address(), files)
+        # rsync has given these their names already.
+        if mixed := [name for name, result in results.items() if isinstance(result, Changed)]:
+            with arranged({}, map(posixpath.dirname, mixed)) as root:
+                list(self._transfer(["--delete-missing-args"], root, self._address(), mixed))
+        yield from results.items()
 
     def tidy(self, staging: str) -> None:
         """rsync removes its own partial files."""
@@ -100,30 +115,45 @@ class Rsync:
         """No connection outlives a call."""
 
     def _copy(
-        self, options: list[str], source: str, destination: str, files: Mapping[str, Path]
-    ) -> Iterator[tuple[str, str | Exception]]:
+        self, options: list[str], source: str, destination: str, names: Collection[str]
+    ) -> dict[str, str | Exception]:
+        """`Changed` stands for a file that was written, and now differs from its source."""
         settings = self.run.settings
         options = [*options, "--times", "--omit-dir-times", "--progress"]
         if settings.compression != Compression.never:
             options.append("--compress")
         if self.run.cap:
             options.append(f"--bwlimit={self.run.cap // 1024}")
+        sent, errors = set(), ""
         try:
-            sent = dict(self._transfer(options, source, destination, files))
-            yield from ((name, CHECK if name in sent else Refused("something else has its name")) for name in files)
+            for name, _ in self._transfer(options, source, destination, names):
+                sent.add(name)
         except _Partly as failure:
-            # rsync reports a file before it has checked it, so after a failure only a comparison tells.
-            same = self.compare({name: path for name, path in files.items() if path.is_file()})
-            for name in files:
-                own = "\n".join(line for line in failure.errors.splitlines() if f'/{name}"' in line)
-                yield name, CHECK if same.get(name) else _fault(own or failure.errors)
+            errors = failure.errors
+        # rsync reports a file before it has checked it, and its check misses a source that is rewritten midway.
+        same = self._same(source, destination, names)
+        # After a failure, a file that was to be replaced may still be the old one.
+        written = () if errors and "--ignore-existing" not in options else sent
+
+        def result(name: str) -> str | Exception:
+            if same.get(name):
+                return CHECK
+            if name in same and name in written:
+                return Changed()
+            if errors:
+                return _fault("\n".join(line for line in errors.splitlines() if f'/{name}"' in line) or errors)
+            return Outage("it is no longer there") if name in sent else Refused("something else has its name")
+
+        return {name: result(name) for name in names}
 
     def _transfer(
         self, options: list[str], source: str, destination: str, names: Iterable[str]
     ) -> Iterator[tuple[str, str]]:
         """Each file that rsync reports, with its summary of the change."""
         feed = b"".join(os.fsencode(f"./{name}") + b"\0" for name in names)
-        arguments = [*options, "--out-format==%i %l %n", "--from0", "--files-from=-", "--", source, destination]
+        # An implied folder would replace a file or a link of its name.
+        arguments = [*options, "--no-implied-dirs", "--out-format==%i %l %n", "--from0", "--files-from=-"]
+        arguments += ["--", source, destination]
         seen = 0
         for line in self._lines(arguments, feed):
             if (report := _REPORTED.fullmatch(line)) and report[1][1] == "f":

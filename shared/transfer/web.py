@@ -5,7 +5,7 @@ import contextlib
 import functools
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
@@ -43,6 +43,20 @@ class Facts:
         self.sha256 = base64.b64decode(match[1]).hex() if match else None
 
 
+class _Session(requests.Session):
+    """On a redirect to another server requests drops only `Authorization`, and any header may hold a key."""
+
+    def __init__(self, secret: Collection[str]) -> None:
+        super().__init__()
+        self._secret = secret
+
+    def rebuild_auth(self, prepared_request: requests.PreparedRequest, response: requests.Response) -> None:
+        if self.should_strip_auth(response.url, prepared_request.url or ""):
+            for name in self._secret:
+                prepared_request.headers.pop(name, None)
+        super().rebuild_auth(prepared_request, response)
+
+
 class Web:
     """`sha256` is what the user says that the file must have."""
 
@@ -57,7 +71,7 @@ class Web:
         self._wrong: str | None = None
 
     def _session(self) -> requests.Session:
-        session = requests.Session()
+        session = _Session(self._headers)
         session.verify = str(self._run.settings.ca_file) if self._run.settings.ca_file else True
         return session
 

@@ -78,6 +78,7 @@ def test_a_bad_configuration_is_explained_and_not_quoted(content, message, tmp_p
 
 def test_which_options_are_secret():
     secret = ["pass", "key_file_pass", "secret_access_key", "token", "client_secret", "key_pem", "key", "headers"]
+    secret += ["sse_customer_key_base64", "access_grant", "connection_string", "cookies"]
     plain = ["host", "key_file", "access_key_id", "token_url", "ask_password", "known_hosts_file"]
     assert [key for key in secret + plain if is_secret(key)] == secret
 
@@ -108,7 +109,9 @@ def test_a_mistyped_endpoint_is_not_taken_for_a_host_or_a_folder():
 
 
 def test_an_address_is_shown_without_its_secrets():
-    assert shown("https://me:p@ss@host/a?signature=x") == "https://me@host/a"
+    assert shown("https://me:p@ss@host/a?signature=x") == "https://host/a"
+    assert shown("HTTPS://token@host/a@b#key=x") == "HTTPS://host/a@b"
+    assert shown("sftp://me:p@ss@host/a#b") == "sftp://me@host/a#b"
 
 
 def test_sizes():

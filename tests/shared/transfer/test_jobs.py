@@ -126,6 +126,14 @@ def test_a_job_is_checked_before_it_is_queued(order, status, message, operator, 
     assert operator.client.get("/transfers").json == {"transfers": []}
 
 
+def test_a_job_does_not_write_into_the_data_folder_from_above(operator, tmp_path):
+    source = plant(tmp_path / "backup", {"producer/new/file": b"1", "home/deltasync/endpoints.conf": b"", "fine": b"2"})
+    id = operator.submit(source, tmp_path, overwrite=True).json["id"]
+    assert "data folder" in operator.run(id)["error"]
+    assert [name for name, state in operator.files(id).items() if state != "failed"] == ["fine"]
+    assert not (tmp_path / "producer/new").exists() and not (tmp_path / "home/deltasync/endpoints.conf").exists()
+
+
 @pytest.mark.guarantee(8)
 def test_only_the_admin_browses_endpoints(operator, tmp_path):
     need("rclone")

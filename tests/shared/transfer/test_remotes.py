@@ -116,6 +116,61 @@ def test_a_file_that_cannot_be_placed_does_not_hold_up_the_rest(kind, remote, tm
     assert (there / "taken/inside").read_bytes() == b"kept"
 
 
+@pytest.mark.parametrize("kind", ["rsync", "sftp"])
+@pytest.mark.parametrize("overwrite", [False, True])
+def test_a_folder_never_replaces_a_file(kind, overwrite, remote, tmp_path):
+    address, settings = remote(kind, retries=0)
+    there = plant(tmp_path / address.split(f"{tmp_path}/")[1], {"full": b"kept", "hollow": b"kept"})
+    source = plant(tmp_path / "source", {"full/inside": b"1", "hollow": None, "fine": b"2"})
+    found = states(source, address, settings, overwrite=overwrite)[0]
+    assert tree_of(there) == {"full": b"kept", "hollow": b"kept", "fine": b"2"}
+    assert (found["full/inside"], found["hollow"], found["fine"]) == ("failed", "failed", "copied")
+
+
+def test_rsync_keeps_a_link_to_a_folder_at_the_destination(remote, tmp_path):
+    address, settings = remote("rsync")
+    there, disk = plant(tmp_path / address.split(f"{tmp_path}/")[1], {}), plant(tmp_path / "disk", {})
+    (there / "linked").symlink_to(disk)
+    found, outcomes = states(plant(tmp_path / "source", {"linked/one": b"1"}), address, settings)
+    assert (there / "linked").is_symlink()
+    # Whether rsync writes through a link depends on its version.
+    assert tree_of(disk) == ({"one": b"1"} if found == {"linked/one": "copied"} else {})
+    assert not isinstance(outcomes["linked/one"].fault, Outage), outcomes
+
+
+@pytest.mark.parametrize("upload", [False, True])
+@pytest.mark.parametrize("retries", [0, 1])
+def test_rsync_keeps_no_mixture_of_a_file_that_is_rewritten_midway(upload, retries, remote, tmp_path):
+    address, settings = remote("rsync", bandwidth="3M", retries=retries)
+    far, near = tmp_path / address.split(f"{tmp_path}/")[1], tmp_path / "near"
+    source, target = (near, far) if upload else (far, near)
+    plant(source, {"file": noise(6 << 20)})
+    work, new = Copy(*((str(near), address) if upload else (address, str(near))), settings), noise(6 << 20, 1)
+    count, rewritten = work.run.count, []
+
+    def rewrite(**counts):
+        if counts.get("moved") and not rewritten:
+            with open(source / "file", "r+b") as file:
+                rewritten.append(file.write(new))
+        count(**counts)
+
+    work.run.count = rewrite
+    failed = work.perform().failed
+    assert rewritten and (failed, tree_of(target).get("file")) == ((0, new) if retries else (1, None))
+
+
+@pytest.mark.parametrize("kind", ["rsync", "sftp"])
+def test_a_file_that_is_removed_during_an_upload_fails_alone(kind, remote, tmp_path):
+    address, settings = remote(kind, retries=0)
+    source = plant(tmp_path / "source", dict.fromkeys("abcd", b"1"))
+    work = Copy(str(source), address, settings)
+    first = next(work.source.listing(deep=True)).name
+    count = work.run.count
+    work.run.count = lambda **counts: (counts.get("moved") and (source / first).unlink(True), count(**counts))
+    summary = work.perform()
+    assert (summary.copied, [each.name for each in summary.failures]) == (3, [first])
+
+
 def test_a_damaged_upload_never_takes_its_name_and_is_sent_again(remote, served, monkeypatch, tmp_path):
     address, settings = remote("ftp")
     there, transfer, verbs = served / address.partition(":")[2], Calls.transfer, []

@@ -197,3 +197,21 @@ def test_a_copy_killed_halfway_fetches_at_most_55_percent_again(scripted, out):
     assert deltasync("copy", scripted.url, out).returncode == 0
     assert tree_of(out) == {"file": scripted.content}
     assert scripted.sent <= 0.55 * len(scripted.content)
+
+
+@pytest.mark.guarantee(8)
+def test_the_headers_of_an_endpoint_do_not_follow_a_redirect_to_another_host(scripted, out):
+    scripted.content, keys = b"content", {}
+
+    def redirect(request):
+        keys[request.path] = request.headers["X-Api-Key"]
+        onward = {"/file": "/near", "/near": f"http://localhost:{scripted.server_port}/far"}
+        if request.path in onward:
+            request.refuse(302, Location=onward[request.path])
+
+    scripted.tamper = redirect
+    options = {"type": "http", "url": scripted.url.removesuffix("/file"), "headers": "X-Api-Key,hunter2"}
+    Endpoints(TransferSettings()).add("site", options)
+    fetch("site:file", out)
+    assert tree_of(out) == {"file": b"content"}
+    assert keys == {"/file": "hunter2", "/near": "hunter2", "/far": None}

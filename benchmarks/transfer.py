@@ -92,16 +92,21 @@ class Bench:
         ):
             producer = services.producer("--files", self.source)
             with through(int(producer.url.rpartition(":")[2]), line) as url:
+                # An empty consumer would first ask for a snapshot, which has nothing to do with files.
+                first = producer.send(inserting('<urn:s> <urn:p> "o" <urn:g>'))
                 options = "--from", url, "--files", self.target, "--interval", 86_400
                 consumer = services.service("consumer", *options, variables={"DELTASYNC_TOKEN": producer.token("read")})
-                wait_until(lambda: consumer.status()["log"], "the first poll")
-                time.sleep(0.5)  # the first poll has named the log, and must not bring the files too
+                wait_until(lambda: consumer.status()["history_sequence"] == first, "the first poll")
+                time.sleep(0.5)  # its connection goes cold, as between real polls
                 for names in in_slices(self.names, 1000):
                     last = producer.send(inserting(*map(file_quad, names)))
                 wait_until(lambda: producer.status()["history_sequence"] == last, "the producer's history", 3600)
                 began = time.perf_counter()
                 consumer.api.post("/ingest")
-                wait_until(lambda: _current(consumer.status(), last), "the files", 3600, pause=0.025)
+                # Asking for the status all along would take the consumer's time.
+                pause = max(0.005, len(self.names) / 200_000)
+                wait_until(lambda: len(os.listdir(self.target)) > len(self.names), "the files", 3600, pause=pause)
+                wait_until(lambda: _current(consumer.status(), last), "the triples", 3600, pause=0.01)
                 result = time.perf_counter() - began, peak_memory(consumer)
         self.check()
         return result

@@ -13,6 +13,7 @@ from shared.errors import DeltasyncError
 from shared.retry import pause_after
 from shared.transfer.pull import Pulled
 from shared.transfer.serve import ABSENT
+from shared.transfer.turns import turn
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +48,7 @@ class Fetcher:
                 while not self._under_way.isdisjoint(waiting) and left() > 0:
                     self._arrived.wait(min(left(), 1.0))
             # A producer that is away has the file all the same, so its triples go on waiting.
-            waiting = [name for name, row in self.placed.records(waiting).items() if row.pending not in (None, ABSENT)]
+            waiting = [name for name, reason in self.placed.reasons(waiting).items() if reason != ABSENT]
             failures += 1
             if left() <= 0 or (waiting and self._stopping.wait(min(left(), pause_after(failures)))):
                 break
@@ -101,7 +102,8 @@ class Fetcher:
             ended, arrived = waiting[-1] is None, [pulled for pulled in waiting if pulled]
             progress = False
             try:
-                progress = self.placed.place(arrived, began)
+                with turn():
+                    progress = self.placed.place(arrived, began)
             except Exception as error:  # the files stay pending, and those who wait for them must go on
                 log.error("cannot place files: %s", error, exc_info=not isinstance(error, DeltasyncError | OSError))
             done = left if ended else {pulled.name for pulled in arrived}

@@ -13,9 +13,10 @@ import sqlalchemy as sql
 from shared.aside import Item, SetAside
 from shared.database import Database, in_slices, tables
 from shared.errors import BadInput, Refused
-from shared.files import path_in
+from shared.files import check_name, path_in
 from shared.notes import Notes
 from shared.retry import pause_after
+from shared.transfer.partial import sync
 from shared.transfer.pull import Pulled
 
 LONGEST_PAUSE = 30.0
@@ -54,7 +55,7 @@ class PlacedFiles:
         with self._lock, self._database.write():
             for name in names:
                 try:
-                    path_in(self.folder, name)
+                    check_name(self.folder, name)
                     wanted.append(name)
                 except BadInput as error:
                     self._set_aside(name, str(error))
@@ -67,6 +68,12 @@ class PlacedFiles:
         """Names, with the reason for each."""
         query = sql.select(files.c.name, files.c.pending).where(files.c.due <= due).order_by(files.c.due).limit(limit)
         return {row.name: row.pending for row in self._database.rows(query)}
+
+    def reasons(self, names: Sequence[str]) -> dict[str, str]:
+        """Why each of these that is pending is so."""
+        query = sql.select(files.c.name, files.c.pending).where(files.c.pending.is_not(None))
+        found = (self._database.rows(query.where(files.c.name.in_(some))) for some in in_slices(names))
+        return {row.name: row.pending for rows in found for row in rows}
 
     def count_pending(self) -> int:
         return int(self._database.rows(sql.select(sql.func.count()).where(files.c.due.is_not(None)))[0][0])
@@ -95,22 +102,24 @@ class PlacedFiles:
             moves, outcomes = [], {}
             for pulled in wanted:
                 try:
-                    if pulled.path and (path := self._place_for(pulled, records[pulled.name].ours)):
-                        moves.append((pulled, path))
+                    if pulled.path and self._must_move(pulled, records[pulled.name].ours):
+                        moves.append(pulled)
                     outcomes[pulled.name] = pulled.error
                 except (BadInput, OSError) as error:
                     self._set_aside(pulled.name, str(error))
                     self._database.execute(files.update().filter_by(name=pulled.name).values(pending=None, due=None))
             # The claim comes before the rename: after a crash between them, the file must count as ours.
-            self._database.upsert(files, [{"name": pulled.name, "ours": True} for pulled, _ in moves])
-            outcomes |= self._move(moves)
+            for some in in_slices([pulled.name for pulled in moves]):
+                self._database.execute(files.update().where(files.c.name.in_(some)).values(ours=True))
+            errors = self._move(moves)
+            outcomes |= errors
             rows = [_outcome(each, outcomes[each.name], records[each.name]) for each in wanted if each.name in outcomes]
             with self._database.write():
-                asked = {name: row.asked for name, row in self.records([row["name"] for row in rows]).items()}
-                self._database.upsert(files, [row for row in rows if asked[row["name"]] <= began])
+                self._database.upsert(files, [row for row in rows if records[row["name"]].asked <= began])
                 self._aside.remove("file", [row["name"] for row in rows if not row["pending"]])
+        moved = {pulled.name for pulled in moves} - errors.keys()
         for pulled in arrived:
-            if pulled.path:
+            if pulled.path and pulled.name not in moved:
                 pulled.path.unlink(missing_ok=True)
         return any(not row["pending"] for row in rows)
 
@@ -138,42 +147,41 @@ class PlacedFiles:
             self._aside.add(*(Item(REMOVAL, name, f"share://{name}", why) for name, why in stuck.items()))
         return stuck
 
-    def _place_for(self, pulled: Pulled, ours: bool) -> Path | None:
-        """Where to move the file, or `None` if someone else has put the same bytes there."""
-        path = path_in(self.folder, pulled.name)
-        if not os.path.lexists(path) or (ours and not path.is_dir()):
-            return path
+    def _must_move(self, pulled: Pulled, ours: bool) -> bool:
+        """Not if someone else has put the same bytes there."""
+        check_name(self.folder, pulled.name)
+        if not os.path.lexists(f"{self.folder}/{pulled.name}"):
+            return True
+        path = self.folder / pulled.name
+        if ours and not path.is_dir():
+            return True
         if path.is_file():
             with path.open("rb") as present:
                 if hashlib.file_digest(present, "sha256").hexdigest() == pulled.sha256:
-                    return None
+                    return False
         raise BadInput(f"{path} holds something else, which deltasync did not put there; move it away and retry")
 
-    def _move(self, moves: list[tuple[Pulled, Path]]) -> dict[str, str]:
+    def _move(self, moves: list[Pulled]) -> dict[str, str]:
         errors: dict[str, str] = {}
-        folders: set[Path] = set()
-        for pulled, path in moves:
+        made: set[str] = set()
+        for pulled in moves:
             assert pulled.path
             try:
-                if path.parent not in folders:
-                    path.parent.mkdir(parents=True, exist_ok=True)
-                    folders.update(path.parents[: pulled.name.count("/") + 1])
-                os.replace(pulled.path, path)
+                if (above := pulled.name.rpartition("/")[0]) not in made:
+                    (self.folder / above).mkdir(parents=True, exist_ok=True)
+                    made.add(above)
+                os.replace(pulled.path, f"{self.folder}/{pulled.name}")
             except OSError as error:
                 errors[pulled.name] = str(error)
-        for folder in folders:
-            descriptor = os.open(folder, os.O_RDONLY)
-            try:
-                os.fsync(descriptor)
-            finally:
-                os.close(descriptor)
+        for folder in {each for above in map(Path, made) for each in (above, *above.parents)}:
+            sync(self.folder / folder)
         return errors
 
     def _set_aside(self, name: str, reason: str) -> None:
         self._aside.add(Item("file", name, f"share://{name}", reason))
 
     def _retry(self, item: Item) -> None:
-        path_in(self.folder, item.key)
+        check_name(self.folder, item.key)
         self.want([item.key])
 
     def _retry_removal(self, item: Item) -> None:

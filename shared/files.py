@@ -1,9 +1,9 @@
 """Which files a log names, and where they lie in a files folder."""
 
 import os
+import stat
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
-from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -52,20 +52,34 @@ def typing_changes(runs: Iterable[Run]) -> Iterator[tuple[str, Change]]:
 
 def path_in(folder: Path, name: str) -> Path:
     """Guarantee 7: the file's place, which is inside the folder even after following links."""
+    check_name(folder, name)
+    return folder / name
+
+
+def check_name(folder: Path, name: str) -> None:
     parts = name.split("/")
     too_long = len(name) > NAME_CHARACTERS or any(len(part.encode()) > PART_BYTES for part in parts)
     if not name or ".." in parts or parts[0] == STAGING or too_long:
         raise BadInput(f"share://{name} is no name of a file inside the files folder")
     # Only a link can lead out, and looking for one takes a tenth of the time of resolving the path.
-    if all(parts) and not any(os.path.islink(f"{folder}/{above}") for above in accumulate(parts, "{}/{}".format)):
-        return folder / name
+    if all(parts) and not _passes_link(str(folder), parts):
+        return
     try:
         inside = (folder / name).resolve().is_relative_to(folder.resolve())
     except RuntimeError:  # a loop of links
         inside = False
     if not inside:
         raise BadInput(f"share://{name} leads through a link out of the files folder")
-    return folder / name
+
+
+def _passes_link(path: str, parts: list[str]) -> bool:
+    for part in parts:
+        try:
+            if stat.S_ISLNK(os.lstat(path := f"{path}/{part}").st_mode):
+                return True
+        except (OSError, ValueError):
+            break
+    return False
 
 
 class FileIndex:

@@ -31,13 +31,16 @@ from shared.transfer.partial import is_partial, sync, write_at, write_whole
 from shared.transfer.ranges import download
 from shared.transfer.run import Run, Workers
 from shared.transfer.settings import MOST_STREAMS, Compression, TransferSettings
+from shared.transfer.turns import turn
 from shared.transfer.wire import PACKING, SMALL, Entry, Names
 
 T = TypeVar("T")
 
 FIRST_STREAMS = 16
 LARGE_AT_ONCE = 32
+SYNCED_AT_ONCE = 16
 GROUP = range(8, 251)
+WRITTEN_AT_ONCE = 256 << 10
 LONGEST_MANIFEST = 16 << 20
 # On a faster link, packing takes longer than it saves.
 FAST_LINK = 300 << 20
@@ -109,6 +112,7 @@ class Puller:
         self._client = Client(session, self._link)
         self._small = Workers(settings.concurrency or MOST_STREAMS)
         self._large = Workers(settings.concurrency or LARGE_AT_ONCE)
+        self._syncing = Workers(SYNCED_AT_ONCE)
         self._under_way: dict[str, _Content] = {}
         self._lock = threading.Lock()
         self._swept = False
@@ -222,35 +226,47 @@ class Puller:
             yield batch
 
     def _fetch_small(self, batch: list[_Content]) -> None:
-        arrived: list[Path | Exception] = []
         try:
-            self._briefly(lambda: self._read_batch(batch[len(arrived) :], arrived))
+            self._briefly(lambda: self._read_batch(batch))
         except Exception as error:
-            arrived += [error] * (len(batch) - len(arrived))
-        # Syncing comes after all the writing, so that the files share commits of the disk and hold no stream.
-        for content, result in zip(batch, arrived, strict=True):
-            try:
-                if isinstance(result, Path):
-                    sync(result)
-            except OSError as error:
-                Path(str(result)).unlink(missing_ok=True)
-                result = error
-            self._deliver(content, result)
-
-    def _read_batch(self, batch: list[_Content], arrived: list[Path | Exception]) -> None:
-        with self._link.stream(), self._post("batch", [each.wants[0].name for each in batch]) as answer:
-            began = time.monotonic()
             for content in batch:
-                header = answer.read(4)
-                size = struct.unpack(">i", header)[0] if len(header) == 4 else None
-                if size is None or size > SMALL or len(data := answer.read(max(size, 0))) < size:
-                    raise Outage("the batch was cut short")
-                self._link.arrived(len(data))
-                whole = size >= 0 and hashlib.sha256(data).hexdigest() == content.sha256
-                arrived.append(self._write(data) if whole else Changed())
+                self._deliver(content, error)
+
+    def _read_batch(self, batch: list[_Content]) -> None:
+        """Takes what has arrived out of `batch`. It is handed on in parts, so that placing can begin early."""
+        if not batch:
+            return
+        with self._link.stream(), self._post("batch", [each.wants[0].name for each in batch]) as answer:
+            began, total = time.monotonic(), sum(each.size for each in batch)
+            while batch:
+                part, room = [], WRITTEN_AT_ONCE
+                while room > 0 and len(part) < len(batch):
+                    part.append(data := self._read_file(answer))
+                    room -= len(data or b"")
+                with turn():
+                    written = [
+                        (content, self._write(content, data)) for content, data in zip(batch, part, strict=False)
+                    ]
+                del batch[: len(part)]
+                # Another thread syncs, so that the files share commits of the disk and hold no stream.
+                self._syncing.submit(self._hand_on, written)
             # Reading to the end frees the connection for the next request.
             answer.read(1)
-            self._link.finished(sum(each.size for each in batch), time.monotonic() - began)
+            self._link.finished(total, time.monotonic() - began)
+
+    def _read_file(self, answer: Answer) -> bytes | None:
+        header = answer.read(4)
+        size = struct.unpack(">i", header)[0] if len(header) == 4 else None
+        if size is None or size > SMALL or len(data := answer.read(max(size, 0))) < size:
+            raise Outage("the batch was cut short")
+        self._link.arrived(len(data))
+        return data if size >= 0 else None
+
+    def _hand_on(self, written: list[tuple[_Content, Path | Exception]]) -> None:
+        with turn():
+            synced = [(content, _synced(result)) for content, result in written]
+        for content, result in synced:
+            self._deliver(content, result)
 
     def _fetch_large(self, content: _Content) -> None:
         if self._reuse(content):
@@ -316,14 +332,19 @@ class Puller:
             path.unlink(missing_ok=True)
             raise
 
-    def _write(self, data: bytes) -> Path:
+    def _write(self, content: _Content, data: bytes | None) -> Path | Exception:
+        if data is None or hashlib.sha256(data).hexdigest() != content.sha256:
+            return Changed()
         # Each system call hands the interpreter to another thread, and `open` makes four.
-        with self._draft() as path:
-            descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
-            try:
-                write_at(descriptor, data, 0)
-            finally:
-                os.close(descriptor)
+        try:
+            with self._draft() as path:
+                descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
+                try:
+                    write_at(descriptor, data, 0)
+                finally:
+                    os.close(descriptor)
+        except OSError as error:
+            return error
         return path
 
     def _duplicate(self, source: Path, sha256: str) -> Path:
@@ -344,6 +365,16 @@ class Puller:
     def _briefly(self, action: Callable[[], T]) -> T:
         """The caller asks again later, so a producer that is away is not waited for."""
         return retry(action, attempts=min(3, self._settings.retries + 1), stop=self.run.stop)
+
+
+def _synced(result: Path | Exception) -> Path | Exception:
+    if isinstance(result, Path):
+        try:
+            sync(result)
+        except OSError as error:
+            result.unlink(missing_ok=True)
+            return error
+    return result
 
 
 def _discard(pulled: Pulled) -> None:

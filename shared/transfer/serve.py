@@ -5,6 +5,7 @@ import os
 import stat
 import struct
 import time
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import BinaryIO
@@ -14,6 +15,7 @@ import msgspec
 import zstandard
 
 from shared.transfer.digests import Digests, stamp_of
+from shared.transfer.turns import turn
 from shared.transfer.wire import PACKING, SMALL, Entry, Names
 
 ABSENT = "the producer does not have it"
@@ -32,17 +34,19 @@ def file_routes(locate: Callable[[Sequence[str]], Mapping[str, Path]]) -> flask.
     def manifest() -> flask.Response:
         """The size and SHA-256 of each named file."""
         names = _names()
-        paths = locate(names)
-        deadline = time.monotonic() + MANIFEST_SECONDS
-        entries = [_describe(name, paths.get(name), digests, deadline) for name in names]
+        with turn():
+            paths = locate(names)
+            deadline = time.monotonic() + MANIFEST_SECONDS
+            entries = [_describe(name, paths.get(name), digests, deadline) for name in names]
         return _answer([msgspec.json.encode(entries)], mimetype="application/json")
 
     @routes.post("/batch")
     def batch() -> flask.Response:
         """Small files in the order named, each after its length in four bytes, which is -1 for one that is absent."""
         names = _names()
-        paths = locate(names)
-        return _answer(_frames(paths.get(name) for name in names))
+        with turn():
+            paths = locate(names)
+        return _answer(_frames(deque(paths.get(name) for name in names)))
 
     @routes.get("/file")
     def file() -> flask.Response:
@@ -99,18 +103,20 @@ def _describe(name: str, located: Path | None, digests: Digests, deadline: float
         return Entry(name, error=f"the producer cannot read it: {error.strerror}")
 
 
-def _frames(paths: Iterable[Path | None]) -> Iterator[bytes]:
-    block = bytearray()
-    for path in paths:
-        try:
-            content = _small(*_status(path))
-            block += struct.pack(">i", len(content)) + content
-        except OSError:
-            block += struct.pack(">i", -1)
-        if len(block) >= BLOCK // 8:
-            yield bytes(block)
-            block.clear()
-    yield bytes(block)
+def _frames(paths: deque[Path | None]) -> Iterator[bytes]:
+    # A new connection takes little at first, and other requests wait for their turn.
+    most = SAMPLE
+    while paths:
+        parts, size, most = [], 0, min(2 * most, BLOCK // 2)
+        with turn():
+            while paths and size < most:
+                try:
+                    content = _small(*_status(paths.popleft()))
+                    parts += [struct.pack(">i", len(content)), content]
+                    size += len(content)
+                except OSError:
+                    parts.append(struct.pack(">i", -1))
+        yield b"".join(parts)
 
 
 def _range(file: BinaryIO) -> flask.Response:

@@ -15,6 +15,7 @@ from werkzeug.serving import make_server
 from shared.transfer import serve
 from shared.transfer.pull import Puller
 from shared.transfer.settings import Compression, TransferSettings
+from shared.transfer.turns import turn
 from tests.support.programs import free_port, wait_for
 from tests.support.trees import noise, plant, tree_of
 
@@ -117,6 +118,26 @@ def test_a_file_that_changes_after_its_checksum_was_given_starts_over(name, prod
     producer.before = change
     assert taken(producer.puller(parallelism=1).pull([name])) == {name: FILES[name][::-1]}
     assert tree_of(producer.staging) == {}
+
+
+@pytest.mark.guarantee(7)
+def test_a_batch_that_is_cut_short_goes_on_with_the_rest(producer, monkeypatch):
+    frames, asked = serve._frames, []
+
+    def cut(paths):
+        asked.append(len(paths))
+        yield b"".join(frames(paths))[: 600_000 if len(asked) == 1 else None]
+
+    monkeypatch.setattr(serve, "_frames", cut)
+    small = {name: content for name, content in FILES.items() if name.startswith("small")}
+    assert taken(producer.puller(concurrency=1, pipelining=1000).pull(list(small))) == small
+    assert asked[0] == 200 > asked[1] and len(asked) == 2
+    assert tree_of(producer.staging) == {}
+
+
+def test_a_thread_that_hangs_in_its_turn_holds_up_no_pull(producer):
+    with turn():
+        assert taken(producer.puller().pull(list(FILES))) == FILES
 
 
 def test_a_proxy_that_drops_ranges_is_no_obstacle(producer):

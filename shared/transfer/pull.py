@@ -239,7 +239,8 @@ class Puller:
         with self._link.stream(), self._post("batch", [each.wants[0].name for each in batch]) as answer:
             began, total = time.monotonic(), sum(each.size for each in batch)
             while batch:
-                part, room = [], WRITTEN_AT_ONCE
+                part: list[bytes | None] = []
+                room = WRITTEN_AT_ONCE
                 while room > 0 and len(part) < len(batch):
                     part.append(data := self._read_file(answer))
                     room -= len(data or b"")

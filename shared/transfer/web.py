@@ -51,10 +51,10 @@ class _Session(requests.Session):
         self._secret = secret
 
     def rebuild_auth(self, prepared_request: requests.PreparedRequest, response: requests.Response) -> None:
-        if self.should_strip_auth(response.url, prepared_request.url or ""):
+        if self.should_strip_auth(response.url, prepared_request.url or ""):  # type: ignore[no-untyped-call]
             for name in self._secret:
                 prepared_request.headers.pop(name, None)
-        super().rebuild_auth(prepared_request, response)
+        super().rebuild_auth(prepared_request, response)  # type: ignore[no-untyped-call]
 
 
 class Web:

@@ -65,7 +65,7 @@ class History:
         return f"<{DE}change{sequence}{self.suffix}>"
 
     def commit_iri(self, first: int) -> Term:
-        return f"<{DE}change{first}{self.suffix}/commit>"
+        return f"<{DE}commit{first}{self.suffix}>"
 
     def triples(self, change: Change, time: int) -> Iterator[tuple[Term, Term, Term]]:
         """The change's triples one by one, with its values exact."""

@@ -16,7 +16,6 @@ from shared.notes import Notes
 from shared.stores.mark import Mark
 from shared.stores.protocol import Batch
 from shared.stores.writer import StoreWriter
-from shared.vocabulary import DE
 
 WINDOW_CHARACTERS = 8 << 20
 SLICE_CHARACTERS = 256 << 10
@@ -93,7 +92,7 @@ class HistoryWriter:
             self._settled = floor, base
             return False
         numbers = range(done + 1, min(floor, done + PRUNED_AT_ONCE) + 1)
-        subjects = [f"<{DE}change{number}{history.suffix}{end}>" for number in numbers for end in ("", "/commit")]
+        subjects = [*map(history.change_iri, numbers), *map(history.commit_iri, numbers)]
         self.writer.store.forget(history.graph, subjects)
         self._aside.remove(self._kind, self._aside.keys(self._kind).intersection(map(str, numbers)))
         self._move_pruned(numbers[-1])

@@ -5,15 +5,19 @@ Most of what a long log of edits inserts it also deletes, and deletes are a stor
 
 import math
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 
 from shared.changes import Position, Row, rows_of
 from shared.journal.buckets import BUCKETS, Buckets
 from shared.journal.journal import Journal, in_blocks
+from shared.terms import subject_of
 
 FEWEST_CHANGES = 15_000
 MOST_CHANGES = 5_000_000  # a crash repeats no more than this
-PART_ROWS = 18_000
+MOST_CHARACTERS = 4 << 30
+SUBJECT_CHARACTERS = 16 << 20  # the rows of one subject are netted together, in memory
+PART_CHARACTERS = 3 << 20
 FEWEST_DELETES = 0.05  # with fewer, writing at once beats waiting for the rest
 SAMPLE_CHANGES = 2000
 PATIENCE_SECONDS = 2.0
@@ -34,22 +38,28 @@ class Backlog:
         self.end = Position(journal.id, after)
         self._rows = Buckets(skip=2)
         limit, grew = after + MOST_CHANGES, math.inf
+        sizes: Counter[str] = Counter()  # an estimate: each block counts for its first subject
+        total = 0
         while self.end.sequence < limit and time.monotonic() - grew < PATIENCE_SECONDS:
             coming = more_coming()
             head = journal.wait(self.end.sequence, 0.05 if coming else 0).sequence
-            for runs, _ in in_blocks(journal.runs(self.end.sequence, min(head, limit))):
-                self._rows.add(rows_of("".join([run.text for run in runs])))
+            for runs, size in in_blocks(journal.runs(self.end.sequence, min(head, limit))):
+                self._rows.add(rows := rows_of("".join([run.text for run in runs])))
                 self.end = Position(journal.id, runs[-1].end, runs[-1].commit.hash)
-                grew = time.monotonic()
+                grew, total, subject = time.monotonic(), total + size, subject_of(rows[0][2:]) if rows else ""
+                sizes[subject] += size
+                if total > MOST_CHARACTERS or sizes[subject] > SUBJECT_CHARACTERS:
+                    return
             if not coming and not more_coming():
                 break
 
     def parts(self) -> Iterator[list[Row]]:
         """No two have a subject in common, and each keeps the order of its rows."""
         part: list[Row] = []
+        size = 0
         for bucket in range(BUCKETS):
-            part += self._rows[bucket]
-            if len(part) >= PART_ROWS:
+            part += (rows := self._rows[bucket])
+            if (size := size + sum(map(len, rows))) >= PART_CHARACTERS:
                 yield part
-                part = []
+                part, size = [], 0
         yield part

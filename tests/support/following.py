@@ -2,12 +2,12 @@
 
 import contextlib
 import logging
+import re
 import threading
 
 from werkzeug.serving import make_server
 
 from shared.history.triples import History
-from shared.terms import value_of
 from shared.vocabulary import DE
 from tests.support.data import contents, inserting, record
 
@@ -77,5 +77,4 @@ def look_again(keeper):
 def history_numbers(store, graph=History("").graph):  # noqa: B008
     """The changes that have any triple in the history graph."""
     subjects = [row["s"] for row in store.select(f"SELECT DISTINCT ?s WHERE {{ GRAPH {graph} {{ ?s ?p ?o }} }}")]
-    names = [value_of(subject).removeprefix(f"{DE}change") for subject in subjects if f"{DE}change" in subject]
-    return sorted({int(name.removesuffix("/commit")) for name in names})
+    return sorted({int(found[1]) for each in subjects if (found := re.match(rf"<{DE}(?:change|commit)(\d+)", each))})

@@ -132,7 +132,7 @@ def test_a_pruned_log_goes_to_the_graph_and_back(node, virtuoso, tmp_path):
     ("damage", "reason"),
     [
         (f"DELETE WHERE {{ <{DE}change3> ?p ?o }}", "lacks change 3"),
-        (f"DELETE WHERE {{ <{DE}change3/commit> ?p ?o }}", "lacks the commit"),
+        (f"DELETE WHERE {{ <{DE}commit3> ?p ?o }}", "lacks the commit"),
         (f"DELETE {{ ?c ?p 3 }} INSERT {{ ?c ?p 4 }} WHERE {{ ?c ?p 3 FILTER(?p = <{DE}newValue>) }}", "do not match"),
     ],
 )

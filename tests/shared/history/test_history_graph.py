@@ -49,7 +49,7 @@ def test_inserts_updates_and_deletes_are_described(journal, store):
         "newValue": '"x"',
     }
     assert found["change1"]["oldValue"] == found["change3"]["newValue"] == NIL
-    assert value_of(found["change1/commit"]["commit"]).split()[::6] == [journal.id, journal.head().hash]
+    assert value_of(found["commit1"]["commit"]).split()[::6] == [journal.id, journal.head().hash]
 
 
 @pytest.mark.guarantee(3)

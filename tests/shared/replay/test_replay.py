@@ -77,7 +77,7 @@ def test_the_replica_equals_one_by_one_replay(store, tmp_path, monkeypatch):
         change_sets = random_sets(chance, 25, graphs=(f"{seed}/g", f"{seed}/h"))
         monkeypatch.setattr(replayer, "WINDOW_CHARACTERS", chance.choice([1500, 10**6]))
         monkeypatch.setattr(backlog, "FEWEST_CHANGES", 10 if seed % 2 else 10**6)
-        monkeypatch.setattr(backlog, "PART_ROWS", 1)
+        monkeypatch.setattr(backlog, "PART_CHARACTERS", 1)
         journal = Journal.own(Database(tmp_path / f"{seed}.sqlite"))
         replay, _ = replaying(journal, store)
         for change_set in change_sets:
@@ -103,6 +103,18 @@ def test_a_backlog_costs_an_empty_store_only_what_stays_and_names_what_is_refuse
         assert [text.count(f"<{EX}a>") for text in layer.updates if EX in text] == [1]
         assert contents(replay.writer.store) == {quad(value=50)}
         assert (replay.sequence, [item.sequence for item in aside.items()]) == (52, [1])
+
+
+@pytest.mark.guarantee(9)
+def test_a_backlog_s_parts_stay_small_for_long_texts_and_for_one_busy_subject(journal, monkeypatch):
+    monkeypatch.setattr(backlog, "PART_CHARACTERS", 500_000)
+    monkeypatch.setattr(backlog, "SUBJECT_CHARACTERS", 1_000_000)
+    text = f'"{"x" * 50_000}"'
+    record(journal, inserting(*(quad(f"s{number}", value=text) for number in range(200))))
+    record(journal, *[ChangeSet([quad(value=text)], [quad(value=text)])] * 200)
+    gathered = backlog.Backlog(journal, 0, lambda: False)
+    assert 200 < gathered.end.sequence < 400
+    assert max(sum(map(len, part)) for part in gathered.parts()) < 2_500_000
 
 
 @pytest.mark.guarantee(6)

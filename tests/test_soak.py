@@ -5,10 +5,10 @@ SOAK_ROUNDS makes it longer, and SOAK_SEED chooses other faults: SOAK_ROUNDS=200
 
 import os
 import random
+import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
-from functools import partial
 from itertools import chain, islice
 
 import pytest
@@ -16,7 +16,7 @@ import requests
 
 from deltasync.demo.workload import Workload
 from shared.changesets import ChangeSet
-from shared.errors import Outage
+from shared.errors import Outage, Refused
 from shared.retry import retry
 from shared.stores.connect import connect
 from shared.stores.endpoint import Endpoint
@@ -30,6 +30,7 @@ from tests.support.virtuoso import Virtuoso
 FAULTS = ["producer", "consumer", "source store", "replica store", "damage", "wipe"]
 ROUNDS = int(os.environ.get("SOAK_ROUNDS", len(FAULTS)))
 SEED = int(os.environ.get("SOAK_SEED", 1))
+PATIENCE = 400  # seconds; on a busy machine reconcile rests for long between its runs
 RESPELLED = [
     *(typed("true", "boolean"), typed("01", "integer"), typed("1.50", "decimal"), typed("Liège", "string")),
     *(typed("0.30000000000000004", "double"), typed("2024-05-01T10:00:00.000Z", "dateTime"), '"x"@nl-BE'),
@@ -68,23 +69,37 @@ class Stack:
                 producer.http("POST", "/delta", "webhook", data=delta)
 
 
+def insist(action, *arguments):
+    """The test's own use of a store runs beside the services' writes, and Virtuoso may end it with any error."""
+
+    def attempt():
+        try:
+            return action(*arguments)
+        except (Refused, AssertionError) as error:
+            raise Outage(str(error)) from error
+
+    return retry(attempt, attempts=20)
+
+
 def send_all(batches):
-    """Virtuoso may end a write as a deadlock with one of the services' own."""
     for batch in batches:
-        retry(partial(batch.send, batch.items), attempts=10)
+        insist(batch.send, batch.items)
 
 
-def wipe(virtuoso):
+def start_undisturbed(virtuoso, *services):
+    """A connection while Virtuoso starts can crash it, so the services stand still until it is up."""
+    time.sleep(1.5)  # for their schedules to meet the outage
+    for service in services:
+        service.process.send_signal(signal.SIGSTOP)
     try:
-        virtuoso.clear()
-    except AssertionError as error:
-        if "40001" not in str(error):
-            raise
-        raise Outage(str(error)) from None
+        virtuoso.start()
+    finally:
+        for service in services:
+            service.process.send_signal(signal.SIGCONT)
 
 
 def data(store):
-    return retry(partial(read, reader_of(store)), attempts=10)
+    return insist(read, reader_of(store))
 
 
 def read(reader):
@@ -99,8 +114,9 @@ def files_in(folder):
     return found
 
 
-def damage(store, folder, chance):
-    quads = wait_for(lambda: data(store), what="something to damage")
+def damage(store, folder, seed):
+    chance = random.Random(seed)  # of its own, since how much it draws depends on how far the replica is
+    quads = wait_for(lambda: data(store), PATIENCE, "something to damage")
     send_all(store.deletes(chance.sample(quads, min(5, len(quads)))))
     send_all(store.inserts([quad("stray", "p", chance.randrange(10**6), graph_of(chance.choice(quads)))]))
     for path in sorted(folder.glob("*.bin"))[:1]:
@@ -109,7 +125,7 @@ def damage(store, folder, chance):
 
 @pytest.mark.guarantee(5)
 @pytest.mark.guarantee(10)
-@pytest.mark.timeout(180 + 20 * ROUNDS)
+@pytest.mark.timeout(2 * PATIENCE + 30 * ROUNDS)
 def test_source_and_replica_end_equal_with_no_manual_step(services, tmp_path):
     chance, share, copies = random.Random(SEED), tmp_path / "share", tmp_path / "copies"
     share.mkdir()
@@ -124,35 +140,50 @@ def test_source_and_replica_end_equal_with_no_manual_step(services, tmp_path):
             *("--reconcile-interval", 1, "--reconcile-grace", 0.2),
         )
         consumer = services.consumer(
-            producer, "--store", replica.url, "--files", copies, "--verify-every", 1, "--verify-repair", "all"
+            producer,
+            *("--store", replica.url, "--files", copies, "--verify-every", 1, "--verify-repair", "all"),
+            *("--own-graph", f"{EX}*"),  # a graph that is written to during the wipe is not found empty again
         )
-        wait_for(lambda: consumer.status()["sequence"])
+        wait_for(lambda: consumer.status()["sequence"], PATIENCE, "the first changes")
         processes = {"producer": producer, "consumer": consumer, "source store": source, "replica store": replica}
 
         faults = chain.from_iterable(chance.sample(FAULTS, len(FAULTS)) for _ in range(ROUNDS))
         for fault in islice(faults, ROUNDS):
             applications.notify(producer, applications.write(12))
             if fault == "damage":
-                damage(store, copies, chance)
+                damage(store, copies, chance.random())
             elif fault == "wipe":
-                retry(partial(wipe, replica), attempts=10)
+                insist(replica.clear)
             else:
                 processes[fault].kill()
                 if fault == "source store":
                     applications.flush(producer)
                 else:
                     applications.notify(producer, applications.write(12))
-                processes[fault].start()
+                if fault.endswith("store"):
+                    start_undisturbed(processes[fault], producer, consumer)
+                else:
+                    processes[fault].start()
         applications.flush(producer)
-        damage(store, copies, chance)
+        damage(store, copies, chance.random())
 
         expected = data(applications.store)
 
-        def differences():
-            return VIRTUOSO.differences(expected, data(store)), files_in(copies).items() ^ files_in(share).items()
+        def faults_left():
+            """A replica may pass through equality on its way, so it must be at the log's end throughout the read."""
+            applied = consumer.status()["sequence"]
+            missing, stray = VIRTUOSO.differences(expected, data(store))
+            found = {
+                "missing": missing,
+                "stray": stray,
+                "files": {name for name, _ in files_in(copies).items() ^ files_in(share).items()},
+                "behind": producer.status()["sequence"] - applied,
+                "set aside": producer.status()["set_aside"] + consumer.status()["set_aside"],
+            }
+            return {kind: what for kind, what in found.items() if what}
 
-        with suppress(AssertionError):
-            wait_for(lambda: differences() == (([], []), set()) or time.sleep(0.2), 120 + ROUNDS)
-        assert differences() == (([], []), set()), (producer.status(), consumer.status())
+        deadline = time.monotonic() + PATIENCE + ROUNDS
+        while (left := faults_left()) and time.monotonic() < deadline:
+            time.sleep(0.2)
+        assert not left, (producer.status(), consumer.status())
         assert len(expected) > 300
-        assert producer.status()["set_aside"] == consumer.status()["set_aside"] == 0

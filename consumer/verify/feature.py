@@ -86,7 +86,10 @@ def _compare(consumer: "Consumer", report: Report, repair: Repair) -> None:
     feed, replica = consumer.follower.feed, consumer.follower.replica
     if not replica or consumer.notes.get("starting_over"):
         raise Outage("this consumer has no replica yet: let it follow its producer first")
-    if consumer.folder.service_url():  # a replica that is being filled is worth judging only afterwards
+    with replica.lock:
+        # A store without our position may be another one. Only replay finds out which of its graphs are ours.
+        unmarked = repair != "none" and replica.sequence and not replica.mark.read()
+    if unmarked or consumer.folder.service_url():  # a replica that is being filled is worth judging only afterwards
         received = replica.journal.head().sequence
         while consumer.replica_keeper.replay_step() and replica.sequence < received:
             pass

@@ -15,12 +15,13 @@ from shared.feed.client import ANSWER_SECONDS
 from shared.files import path_in
 from shared.http import CONNECT_SECONDS, reaching, reason_of
 from shared.transfer.digests import sha256_of
+from shared.transfer.serve import ABSENT
 from shared.transfer.wire import Entry
 
 if TYPE_CHECKING:
     from consumer.replica import Replica
 
-Checksums = Callable[[Sequence[str]], dict[str, str]]  # of those named files that the producer has
+Checksums = Callable[[Sequence[str]], dict[str, str]]  # of those named files that the producer has; "" if unreadable
 
 NAMES_AT_ONCE = 1000
 READERS = 4
@@ -62,7 +63,7 @@ def checksums_at(url: str, session: requests.Session, names: Sequence[str]) -> d
             entries = msgspec.json.decode(answer.content, type=list[Entry])
         except msgspec.DecodeError as error:
             raise Outage(f"the producer's list of checksums is damaged: {error}") from None
-        found |= {entry.name: entry.sha256 for entry in entries if entry.sha256}
+        found |= {entry.name: entry.sha256 or "" for entry in entries if entry.error != ABSENT}
         names = [entry.name for entry in entries if not entry.sha256 and not entry.error]  # still being read
     return found
 
@@ -84,7 +85,7 @@ def _faults(fetcher: Fetcher, theirs: Checksums, names: Sequence[str]) -> dict[s
     faults: dict[str, Kind] = {}
     for name in names:
         if not (right := offered.get(name) or received.get(name)):
-            faults[name] = "absent_file"
+            faults[name] = "missing_file" if name in offered else "absent_file"
         elif not here[name]:
             faults[name] = "missing_file"
         elif here[name] != right:

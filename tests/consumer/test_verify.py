@@ -14,6 +14,7 @@ from shared.journal import tables
 from shared.journal.parts import describe
 from shared.journal.snapshots import Snapshot, Snapshots
 from shared.journal.state import fresh_snapshot, state_at
+from shared.transfer import serve
 from tests.support.data import EX, WKT, contents, deleting, file_quad, inserting, quad, record, typed
 from tests.support.following import call, look_again, sync
 from tests.support.gateway import gateway
@@ -319,6 +320,28 @@ def test_missing_and_damaged_files_are_named_and_fetched_again(with_files):
     assert verify(consumer, repair=True) == ("repaired", found)
     assert held() == {"fine": "fine", "lost": "lost", "rotten": "rotten", "rewritten": "anew", "not ours": "left"}
     assert verify(consumer) == ("equal", {"absent_file": {"share://nowhere"}})
+
+
+def test_a_file_that_the_producer_has_and_cannot_read_is_missing(pair, tmp_path, monkeypatch):
+    def refuse(*_):
+        raise PermissionError(13, "Permission denied")
+
+    (here := tmp_path / "here").mkdir()
+    (here / "locked").write_text("locked")
+    monkeypatch.setattr(serve, "_small", refuse)
+    _, consumer = pair([file_quad("locked")], {"files": here}, files=tmp_path / "there", file_wait=0.1)
+
+    assert verify(consumer) == ("different", {"missing_file": {"share://locked"}})
+
+
+def test_a_repair_spares_what_others_put_in_a_store_that_took_the_place_of_ours(pair):
+    _, consumer = pair()
+    consumer.embedded.oxigraph.clear()
+    consumer.store.insert([quad("local")])
+    look_again(consumer.replica_keeper)
+
+    assert verify(consumer, repair=True) == ("equal", {})
+    assert contents(consumer.store.store) == {*DATA, quad("local")}
 
 
 @pytest.mark.parametrize("level", ["missing", "all"])

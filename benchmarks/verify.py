@@ -18,7 +18,7 @@ from shared.stores.endpoint import Endpoint
 from shared.stores.reading.connect import reader_of
 from shared.stores.writer import send_all
 from tests.support.following import served
-from tests.support.programs import free_port
+from tests.support.programs import closed_port
 from tests.support.services import Services
 from tests.support.virtuoso import Virtuoso
 
@@ -53,7 +53,7 @@ class Bench:
     """History goes to a store that is away, on both sides: it takes the same time however the replica began."""
 
     def __init__(self, services, log):
-        self.services, self.away = services, f"http://127.0.0.1:{free_port()}/sparql"
+        self.services, self.away = services, f"http://127.0.0.1:{closed_port()}/sparql"
         shutil.copytree(log, services.folder / "producer")
         self.producer = services.producer("--store", self.away, name="producer")
         self.last, self.sent = self.producer.status()["sequence"], {}
@@ -123,13 +123,13 @@ class Bench:
 
 def prepare(folder, quads, times):
     with Services(folder.parent) as services:
-        services.producer("--store", f"http://127.0.0.1:{free_port()}/sparql", name=folder.name).stop()
+        services.producer("--store", f"http://127.0.0.1:{closed_port()}/sparql", name=folder.name).stop()
         fill(folder, change_sets(quads, times))
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", help=f"of {', '.join(PARTS)}; all by default; `none` only makes the log")
+    parser.add_argument("parts", nargs="*", help=f"of {', '.join(PARTS)}; all by default. Or memory, or none")
     parser.add_argument("--quads", type=int, default=1_000_000)
     parser.add_argument("--times", type=int, default=5, help="the log's length, in times the data")
     parser.add_argument("--logs", type=Path, help="a folder that keeps the made-up log for later runs")
@@ -141,6 +141,10 @@ def main():
             prepare(log, asked.quads, asked.times)
         bench, seconds = Bench(services, log), {}
         print(f"{asked.quads:,} quads, {bench.last:,} changes")
+        if "memory" in parts:
+            with bench.replica("snapshot", "from a snapshot") as (_, consumer, _):
+                took, found = timed(lambda: consumer.api.post("/verify"))
+                print(f"verify: {found['result']}, {found['quads']:,} quads, {took:.1f} s, {bench.memory(consumer)}")
         for label in ("from a snapshot made on request", "from a stored snapshot") if "start" in parts else ():
             with bench.replica("snapshot", label) as (seconds[label], consumer, store):
                 if "verify" in parts and "replay" not in parts and "stored" in label:

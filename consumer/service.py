@@ -67,6 +67,7 @@ class Consumer(Node):
             self.schedule(interval, self.polling.wake, first=interval)
         else:
             self.polling = self.work("following", lambda: self.follower.poll(LONG_POLL_SECONDS), idle=0)
+            self.polling.awaited = False  # it is nearly always in a long poll, and a page is stored whole or not at all
         self.routes.append(consumer_routes(self))
         self.reporters.append(self._replica_status)
         for feature in FEATURES:

@@ -15,7 +15,7 @@ import requests
 import urllib3
 
 from shared import tls
-from shared.errors import BadInput, Outage, Refused
+from shared.errors import BadInput, DeltasyncError, Outage, Refused
 from shared.service.settings import ClientSettings
 
 T = TypeVar("T")
@@ -149,7 +149,7 @@ def reaching(url: str) -> Iterator[None]:
         yield
     except (requests.RequestException, urllib3.exceptions.HTTPError) as error:
         cause: BaseException = error
-        while deeper := cause.__cause__ or cause.__context__:
+        while (deeper := cause.__cause__ or cause.__context__) and not isinstance(deeper, DeltasyncError):
             cause = deeper
         raise Outage(f"cannot reach {public_url(url)}: {cause}{_advice(url, cause)}") from None
 

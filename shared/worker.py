@@ -17,6 +17,7 @@ class Worker:
     def __init__(self, name: str, step: Callable[[], bool], stopping: threading.Event, idle: float | None) -> None:
         self.name = name
         self.problem: str | None = None
+        self.awaited = True  # whether a stop waits for the step under way
         self.failing_since: float | None = None
         self.done_at: float | None = None  # when it last found nothing more to do
         # Held during each step, so whoever takes it has the worker paused.
@@ -32,7 +33,7 @@ class Worker:
         self._woken.set()
 
     def join(self, seconds: float) -> None:
-        if self._thread.is_alive():
+        if self.awaited and self._thread.is_alive():
             self.wake()
             self._thread.join(seconds)
 

@@ -34,15 +34,15 @@ def test_changes_and_a_file_reach_a_virtuoso_replica(services, each_virtuoso, tm
 @pytest.mark.guarantee(9)
 def test_field_report_2_a_large_body_is_one_commit_and_one_past_the_limit_is_refused_visibly(services):
     producer = services.producer("--max-body", 30, "--store", f"http://127.0.0.1:{closed_port()}/sparql")
-    quads = [quad(f"s{number}", value=f'"{"x" * 100}"') for number in range(60_000)]
+    quads = [quad(f"s{number}", value=f'"{"x" * 100}"') for number in range(70_000)]
     large = body(ChangeSet(quads[:100], quads))
     assert len(large) > 20_000_000
-    assert producer.http("POST", "/delta", data=large).json() == {"sequence": 60_000}
+    assert producer.http("POST", "/delta", data=large).json() == {"sequence": 70_000}
     assert producer.http("POST", "/delta", data=large * 2).status_code == 413
     status = producer.status()
-    assert (status["sequence"], status["refused_by_status"]) == (60_000, {"413": 1})
+    assert (status["sequence"], status["refused_by_status"]) == (70_000, {"413": 1})
     assert "cannot reach" in status["problems"]["history"]
-    assert producer.run("export").stdout.count("\n") == 60_000
+    assert producer.run("export").stdout.count("\n") == 70_000
 
 
 def test_interval_ingest_and_once(services):

@@ -54,7 +54,7 @@ def test_a_journal_that_went_missing_is_not_begun_anew(node):
     producer.stop()
     for path in producer.folder.path.glob("journal.sqlite*"):
         path.unlink()
-    with pytest.raises(Diverged, match="restore its journal"):
+    with pytest.raises(Diverged, match="restore or rebuild its journal"):
         node("producer")
 
 

@@ -4,6 +4,7 @@ import time
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
+from itertools import accumulate
 
 from consumer.deposit.connection import Connection, Frame, Login
 from consumer.deposit.names import error_queue, source_queue
@@ -14,7 +15,7 @@ from shared.errors import Outage
 POLL_SECONDS = 0.2
 # Messages that stay in the queues this long without coming to us are another consumer's.
 OTHERS_SECONDS = 10
-HEADER_CHARACTERS = 2400  # at four bytes each, ActiveMQ's limit on a header that is sent to it
+HEADER_BYTES = 10_000  # ActiveMQ hangs up on a header line of more than 10 KiB
 
 REASON = "rmap.harvest.exception"
 FIRST_ID = "deltasync_message_id"
@@ -108,4 +109,11 @@ def _returned(message: Message, run: str) -> tuple[str, Frame]:
 
 
 def _copy(message: Message, headers: Mapping[str, str]) -> Frame:
-    return Frame({name: value[:HEADER_CHARACTERS] for name, value in headers.items()}, message.body)
+    return Frame({name: _fitted(name, value) for name, value in headers.items()}, message.body)
+
+
+def _fitted(name: str, value: str) -> str:
+    """A Java client can set a longer header than STOMP can send on. Each escaped character takes a byte more."""
+    line = f"{name}:{value}"[:HEADER_BYTES]
+    sizes = accumulate(len(character.encode()) + (character in "\\:\r\n") for character in line)
+    return line[len(name) + 1 : sum(size <= HEADER_BYTES for size in sizes)]

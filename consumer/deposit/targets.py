@@ -11,12 +11,12 @@ from urllib.parse import quote, unquote
 
 import msgspec
 import requests
-from urllib3.exceptions import ConnectTimeoutError, ProxyError
+from urllib3.exceptions import ConnectTimeoutError
 
 from consumer.deposit.records import Deposit, Version
 from shared.disco import RMAP, Triple, is_blank, read_disco
 from shared.errors import BadInput, DeltasyncError, Outage, Refused
-from shared.http import CONNECT_SECONDS, check_url, new_session, per_thread, public_url, reaching
+from shared.http import CONNECT_SECONDS, Session, check_url, new_session, per_thread, public_url, reaching
 from shared.service.settings import ClientSettings
 from shared.terms import iri
 
@@ -25,8 +25,9 @@ CONFLICTS = 5
 # These say that the target did nothing, and that the message is not at fault.
 _WAITED_OUT = frozenset({401, 407, 408, 429, 503})
 _NO_SUCH_ROUTE = frozenset({404, 405})
-# The first is the session's own refusal to send a token in the clear.
-_NEVER_SENT = (Refused, socket.gaierror, ConnectTimeoutError, ProxyError, ssl.SSLCertVerificationError)
+# The first is the session's own refusal to send a token in the clear. Not `ProxyError`, which a lost answer is too.
+_NEVER_SENT = (Refused, socket.gaierror, ConnectTimeoutError, ssl.SSLCertVerificationError)
+_NO_TUNNEL = "Tunnel connection failed"
 
 
 class Unsure(DeltasyncError):
@@ -42,7 +43,7 @@ class Target:
     def __init__(self, url: str, token: str | None, client: ClientSettings) -> None:
         self.url = public_url(check_url(url)).rstrip("/").removesuffix("/discos")
         self._headers: dict[str, str] = {}
-        self._session = per_thread(lambda: new_session(self.url, token, client))
+        self._session = per_thread(lambda: self._new_session(token, client))
         self._session()  # a wrong certificate file shows at the start
 
     def deposit(self, deposit: Deposit, previous: str | None) -> Version:
@@ -55,13 +56,17 @@ class Target:
         if response.status_code in (502, 503, 504):
             raise Outage(self._said(response))
 
+    def _new_session(self, token: str | None, client: ClientSettings) -> Session:
+        return new_session(self.url, token, client)
+
     def _request(self, method: str, path: str, headers: dict[str, str], **options: Any) -> requests.Response:
         options |= {"headers": self._headers | headers, "timeout": (CONNECT_SECONDS, ANSWER_SECONDS)}
         try:
             with reaching(self.url):
                 response = self._session().request(method, self.url + path, allow_redirects=False, **options)
         except (Outage, Refused) as error:
-            raise (Outage if _caused_by(error, _NEVER_SENT) else Unsure)(str(error)) from None
+            unsent = _caused_by(error, _NEVER_SENT) or _NO_TUNNEL in str(error)
+            raise (Outage if unsent else Unsure)(str(error)) from None
         if response.is_redirect or (response.status_code in _NO_SUCH_ROUTE and path.rstrip("/") == "/discos"):
             raise Outage(f"{self._said(response)}; check the address")
         if response.status_code in _WAITED_OUT:
@@ -120,6 +125,11 @@ class RMapTarget(Target):
                 disco = iri(response.content.decode(errors="replace").strip())[1:-1]
                 return Version("updated" if previous else "created", disco, previous)
         raise Unsure(f"{self._said(response)[:300]}, which is not the id of a DiSCO")
+
+    def _new_session(self, token: str | None, client: ClientSettings) -> Session:
+        session = new_session(self.url, None, client)
+        session.holds_secret = bool(token)
+        return session
 
     def _latest(self, conflict: requests.Response) -> str:
         if link := conflict.links.get("latest-version"):

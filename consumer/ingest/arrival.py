@@ -3,11 +3,14 @@
 import hashlib
 import os
 import stat
-import zlib
 from typing import Any
 
 from consumer.ingest.notices import Notice
+from consumer.queues.extras import needing
 from shared.errors import BadInput, DeltasyncError
+
+with needing("ingestd"):
+    from zlib_ng import zlib_ng  # its Adler-32 is several times as fast as zlib's
 
 CHUNK = 1 << 18
 
@@ -42,7 +45,7 @@ def _check_content(notice: Notice, place: Any, file: Any, chunk: int) -> None:
     adler32, md5 = 1, hashlib.md5(usedforsecurity=False)
     while data := file.read(chunk):
         if notice.adler32 is not None:
-            adler32 = zlib.adler32(data, adler32)
+            adler32 = zlib_ng.adler32(data, adler32)
         if notice.md5 is not None:
             md5.update(data)
     if notice.adler32 not in (None, adler32):

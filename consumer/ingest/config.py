@@ -25,6 +25,7 @@ _BEFORE_1_10 = {
     "butler": "replace the section `butler` and its `repo` with `butler_repo`",
     "rses": "replace `rses` with `topics`, each named RSE-SCOPE",
 }
+_UNQUOTED = "put a value that starts with * or ! in quotes"
 
 Text = Annotated[str, Meta(min_length=1)]
 
@@ -53,9 +54,14 @@ class _Loader(yaml.BaseLoader):
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()
-        for key, _ in node.value:
+        for key, value in node.value:
+            line = f"line {key.start_mark.line + 1}"
+            if ":" in str(key.value):  # the rest may be a password
+                raise BadInput(f"{line}: a key needs a space after the colon")
+            if value.tag.startswith("!"):
+                raise BadInput(f"{line}: {_UNQUOTED}")
             if str(key.value) in seen:
-                raise BadInput(f"line {key.start_mark.line + 1}: the key `{key.value}` is there twice")
+                raise BadInput(f"{line}: the key `{key.value}` is there twice")
             seen.add(str(key.value))
         found = super().construct_mapping(node, deep)
         merged = found.pop("<<", [])
@@ -70,7 +76,8 @@ def read_config(path: Path) -> Config:
         return _config(yaml.load(path.read_bytes(), _Loader))
     except yaml.MarkedYAMLError as error:  # its own text would quote the line, which may hold a password
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise BadInput(f"{path}{line}: this is no YAML: {error.problem}") from None
+        problem = _UNQUOTED if "undefined" in (error.problem or "") else error.problem  # that would quote the value
+        raise BadInput(f"{path}{line}: this is no YAML: {problem}") from None
     except yaml.YAMLError:
         raise BadInput(f"{path} is not text in UTF-8") from None
     except OSError as error:

@@ -34,7 +34,7 @@ class Topics:
         self.absent: set[str] = set()
         self._consumer: Any = None
         self._behind: set[tuple[str, int]] | None = None  # the partitions not read to their end, once we have any
-        self._taken: list[Message] = []
+        self._taken: list[tuple[tuple[str, int], Message]] = []
         self._offsets: dict[tuple[str, int], int] = {}
         self._fault: str | None = None
 
@@ -53,7 +53,7 @@ class Topics:
         if self._fault and not self._taken:
             self._probe()
         taken, self._taken = self._taken, []
-        return taken
+        return [message for _, message in taken]
 
     def acknowledge(self, reasons: Mapping[str, str]) -> None:
         offsets, self._offsets = self._offsets, {}
@@ -96,7 +96,7 @@ class Topics:
             name, body = f"{partition}:{found.offset()}", found.value() or b""
             # Another group or repository is a fresh start, in which the message is due again.
             key = key_of(f"{self._config.group_id} {self._config.butler_repo} {topic} {name}", body)
-            self._taken.append(Message(key, name, topic, body))
+            self._taken.append(((topic, partition), Message(key, name, topic, body)))
             self._offsets[topic, partition] = found.offset() + 1
             if self._behind is not None:
                 self._behind.add((topic, partition))
@@ -117,7 +117,11 @@ class Topics:
         self.absent -= {each.topic for each in partitions}
 
     def _revoked(self, _: Any, partitions: list[Any]) -> None:
-        self._behind = ((self._behind or set()) - {(each.topic, each.partition) for each in partitions}) or None
+        """Their next owner starts at the committed offset, so what is in hand of them would be done twice."""
+        gone = {(each.topic, each.partition) for each in partitions}
+        self._behind = ((self._behind or set()) - gone) or None
+        self._taken = [(place, message) for place, message in self._taken if place not in gone]
+        self._offsets = {place: offset for place, offset in self._offsets.items() if place not in gone}
 
     def _failed(self, error: Any) -> None:
         if error.fatal():

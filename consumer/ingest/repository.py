@@ -12,7 +12,7 @@ from msgspec import Struct
 from consumer.ingest.config import Config
 from consumer.ingest.notices import DIMENSIONS, PRODUCT, RAW, ZIP, Notice
 from consumer.queues.extras import needing
-from consumer.queues.messages import reason_for
+from consumer.queues.messages import reason_for, without_logins
 from shared.errors import BadInput, DeltasyncError, Outage
 
 with needing("ingestd"):
@@ -47,7 +47,8 @@ class Repository:
             }
         except Exception as error:
             kind = Outage if passing(error) and not isinstance(error, FileNotFoundError) else DeltasyncError
-            raise kind(f"cannot open butler_repo {config.butler_repo} with its topics: {reason_for(error)}") from None
+            name = without_logins(config.butler_repo)
+            raise kind(f"cannot open butler_repo {name} with its topics: {reason_for(error)}") from None
         self._folders: Mapping[str, str] = {name: folder.geturl() for name, folder in folders.items()}
         self._root = root.geturl() if root else None
         self._last_type: tuple[Any, Any] = None, None
@@ -97,7 +98,7 @@ class Repository:
     def check(self, error: Exception) -> None:
         """Raises `Outage` if the repository is at fault, not the files. Forgets what it had cached."""
         if any(getattr(cause, "errno", None) in _NO_ROOM for cause in _causes(error)):
-            raise Outage(f"the Butler cannot write: {error}")
+            raise Outage(f"the Butler cannot write: {reason_for(error)}")
         try:
             self.butler.registry.refresh()
             self.butler.collections.query("deltasync/probe*")

@@ -1,6 +1,7 @@
 """A broker's messages, and what becomes of them."""
 
 import hashlib
+import re
 from collections.abc import Mapping, Sequence
 from typing import Protocol
 
@@ -54,4 +55,9 @@ def key_of(name: str, body: bytes) -> str:
 
 
 def reason_for(error: BaseException) -> str:
-    return str(error) if isinstance(error, DeltasyncError) else f"{type(error).__name__}: {error}"
+    return without_logins(str(error) if isinstance(error, DeltasyncError) else f"{type(error).__name__}: {error}")
+
+
+def without_logins(text: str) -> str:
+    """Libraries quote a URL whole, with its user and password."""
+    return re.sub(r"://[^/\s]*@", "://", text)

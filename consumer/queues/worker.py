@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 import msgspec
 import sqlalchemy as sql
 
-from consumer.queues.messages import FAILED, WAITING, Message, Outcome, Queue
+from consumer.queues.messages import FAILED, WAITING, Message, Outcome, Queue, without_logins
 from shared import events
 from shared.aside import Item
 from shared.database import in_slices, tables
@@ -89,14 +89,14 @@ class QueueWorker(Node, ABC):
             fresh, reasons = self._sorted_out(messages)
             outcomes: list[Outcome] = []
             try:
-                for outcome in self.process(fresh) if fresh else ():
+                for outcome in self._outcomes(fresh) if fresh else ():
                     outcomes.append(outcome)
             finally:
                 self._record(outcomes)
         if sum(len(outcome.messages) for outcome in outcomes) < len(fresh):
             raise Outage("the worker was stopped; the rest of its batch stays with the broker")
         failures = (outcome for outcome in outcomes if outcome.word == FAILED)
-        return reasons | {message.key: _short(each.note) for each in failures for message in each.messages}
+        return reasons | {message.key: each.note for each in failures for message in each.messages}
 
     def keep(self, outcomes: Sequence[Outcome]) -> None:
         """Called inside the transaction that records these, for a worker that has messages `WAITING`."""
@@ -118,6 +118,10 @@ class QueueWorker(Node, ABC):
         except Outage as error:
             log.warning("%s", error)
             raise
+
+    def _outcomes(self, messages: Sequence[Message]) -> Iterator[Outcome]:
+        for outcome in self.process(messages):
+            yield msgspec.structs.replace(outcome, note=_short(outcome.note))
 
     def _sorted_out(self, messages: Sequence[Message]) -> tuple[list[Message], dict[str, str]]:
         """Those that need work, and the reasons of those that failed before they could be acknowledged."""
@@ -142,7 +146,7 @@ class QueueWorker(Node, ABC):
             for message in outcome.messages:
                 failure = None
                 if outcome.word == FAILED:
-                    failure = {"delivery": message.delivery, "reason": _short(outcome.note)}
+                    failure = {"delivery": message.delivery, "reason": outcome.note}
                     what = " ".join([*outcome.used[:1], f"({_name(message)})"])
                     payload = msgspec.msgpack.encode(message)
                     items.append(Item(self.role, message.key, what, failure["reason"], payload=payload))
@@ -164,7 +168,7 @@ class QueueWorker(Node, ABC):
             "ingestion",
             "failure" if failed else self.words[outcome.word],
             label=f"{self.role}: {outcome.word}",
-            note=f"{_short(outcome.note)} ({names})" if outcome.note else names,
+            note=f"{outcome.note} ({names})" if outcome.note else names,
             used=outcome.used,
             generated=outcome.generated,
         )
@@ -174,11 +178,11 @@ class QueueWorker(Node, ABC):
         with self.busy:
             if not any(row.failure for row in self.database.rows(_HANDLED, keys=[message.key])):
                 return  # a copy came back through the broker meanwhile
-            outcomes = list(self.process([message]))
+            outcomes = list(self._outcomes([message]))
             if not outcomes:
                 raise Outage("the worker was stopped")
             if outcomes[0].word in (FAILED, WAITING):
-                raise Refused(_short(outcomes[0].note))
+                raise Refused(outcomes[0].note)
             self._record(outcomes)
 
     def _queue_status(self) -> dict[str, Any]:
@@ -191,5 +195,5 @@ def _name(message: Message) -> str:
 
 def _short(reason: str) -> str:
     """One line that any database or header can hold."""
-    line = " ".join(reason[: 4 * REASON_CHARACTERS].replace("\x00", " ").split())
+    line = " ".join(without_logins(reason)[: 4 * REASON_CHARACTERS].replace("\x00", " ").split())
     return line.encode(errors="backslashreplace").decode()[:REASON_CHARACTERS]

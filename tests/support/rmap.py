@@ -6,7 +6,7 @@ import sys
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import quote, unquote
+from urllib.parse import quote, unquote, urlsplit
 
 import pyoxigraph
 from pyoxigraph import BlankNode, NamedNode, RdfFormat, Triple
@@ -80,6 +80,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         rmap, body = self.server, self.rfile.read(int(self.headers["Content-Length"]))
+        self.path = urlsplit(self.path).path  # a client that takes this server for a proxy sends the whole URL
         if not self.path.startswith("/api/discos/"):
             return self.answer(404)
         if self.headers["Authorization"] != f"Basic {base64.b64encode(TOKEN.encode()).decode()}":

@@ -15,6 +15,9 @@ from tests.support.workers import counts, need_extra, reasons, recorded, work_of
 need_extra("deposit", "stomp")
 
 from consumer.deposit.activemq import REASON
+from consumer.deposit.records import Deposit
+from consumer.deposit.targets import RMapTarget
+from consumer.queues.messages import Message
 from deltasync.demo.activemq import disco, harvested
 from shared.disco import DEFAULT_TYPE
 from shared.errors import Outage
@@ -106,6 +109,7 @@ def test_a_failure_reaches_its_error_queue_whole(depositor, queues, rmap):
         b"\xff\x00 no DiSCO",
         {"rmap.harvest.src": "a:b\\c\nd é", "content-length": "11", "content-type": "a/b"},
     )
+    headers["note"] = "long: " * 1000
     queues.send(harvested(body, A, 5, **headers), harvested(disco("x"), B, "2031-04-05"), harvested(b"", "no IRI"))
     work_off(worker := depositor())
     refused, dated, unnamed = queues.broker.drain(queues.errors)
@@ -117,6 +121,15 @@ def test_a_failure_reaches_its_error_queue_whole(depositor, queues, rmap):
     assert "rmap.harvest.record.id" in unnamed.headers[REASON]
     assert sorted(reasons(worker)) == sorted(each.headers[REASON] for each in (refused, dated, unnamed))
     assert [event["outcome"] for event in recorded(worker)] == ["failure"] * 3
+
+
+@pytest.mark.guarantee(6)
+def test_a_header_that_stomp_cannot_carry_is_cut(depositor, queues):
+    queues.send(harvested(b"junk"))
+    (message,) = wait_for((worker := depositor()).queue.take)
+    message.headers |= {"wide": "é:" * 9000}  # as a Java client may set it
+    worker.queue.acknowledge(worker.handle([message]))
+    assert [each.headers["wide"] for each in queues.broker.drain(queues.errors)] == ["é:" * 2498 + "é"]
 
 
 @pytest.mark.guarantee(6)
@@ -206,6 +219,31 @@ def test_a_create_without_an_answer_is_reported_and_never_repeated(landed, depos
     assert worker.resolve(worker.aside.items()[0].id, next(iter(rmap.discos), None))
     assert worker.aside.retry() == (1, 0)
     assert rmap.histories() == [[disco("1"), disco("2")]]
+
+
+def test_a_lost_answer_behind_a_proxy_repeats_no_create(depositor, queues, rmap, monkeypatch):
+    monkeypatch.setenv("no_proxy", "")
+    monkeypatch.setenv("NO_PROXY", "")
+    monkeypatch.setenv("http_proxy", rmap.url.removesuffix("/api/"))
+    rmap.after = once(HANG_UP)
+    queues.send(harvested(disco("1"), A, 1))
+    (worker := depositor()).run_once()
+    assert (len(rmap.discos), ["outcome unknown" in reason for reason in reasons(worker)]) == (1, [True])
+
+    # The stand-in opens no tunnel, and nothing listens at the other port: neither request has left.
+    for proxy in (rmap.server_port, free_port()):
+        monkeypatch.setenv("https_proxy", f"http://127.0.0.1:{proxy}")
+        target = RMapTarget(rmap.url.replace("http", "https"), None, worker.settings.client)
+        with pytest.raises(Outage):
+            target.deposit(Deposit(Message("", "", "", b""), None, 0, DEFAULT_TYPE), None)
+
+
+@pytest.mark.guarantee(8)
+def test_rmap_s_secret_is_never_a_header_as_it_stands(depositor, queues):
+    queues.send(harvested(disco("1")))
+    with pytest.raises(Outage, match="answered 401") as refusal:
+        work_off(depositor(rmap_token="key:\nhunter2"))
+    assert "hunter2" not in str(refusal.value)
 
 
 def test_an_answer_is_kept_through_an_outage_of_the_registry(depositor, queues, rmap, monkeypatch):

@@ -70,6 +70,11 @@ def test_the_file_as_people_save_and_type_it(read):
         (FILE + "group_id: other", "line 11: the key `group_id` is there twice"),
         (FILE + "kafka:\n  enable.auto.offset.store: true", "sets `enable.auto.offset.store` itself"),
         (FILE + "sasl.password: hunter2: x", "line 11: this is no YAML"),
+        (FILE + "sasl.password: *hunter2", "line 11: this is no YAML.*in quotes"),
+        (FILE + "sasl.password: !hunter2!x", "line 11: this is no YAML.*in quotes"),
+        (FILE + "sasl.password: !hunter2", "line 11: .*in quotes"),
+        (FILE + "kafka: {sasl.password:hunter2}", "space after the colon"),
+        (FILE + "? sasl.password:hunter2", "space after the colon"),
         ("brokers: a:1\nbutler:\n  repo: /r\nrses: {}", "before ctrl_ingestd 1.10.*butler_repo.*topics.*a list"),
     ],
 )

@@ -12,7 +12,7 @@ from tests.support.workers import counts, need_extra, reasons, recorded
 need_extra("ingestd", "confluent_kafka", "lsst")
 
 from consumer.queues.messages import Message
-from deltasync.demo.observatory import RUCIO
+from deltasync.demo.observatory import RUCIO, sidecar
 from shared.errors import DeltasyncError, Outage
 
 
@@ -110,6 +110,33 @@ def test_messages_as_hermes_really_sends_them(ingester, site):
     assert [site.content_of(each) for each in notices[2:4]] == [{"detector": 2}, None]
     assert counts(worker) == {"ingested": 3, "ignored": 2}
     assert "s3cret" not in str(recorded(worker))
+
+
+@pytest.mark.guarantee(8)
+def test_no_reason_shows_the_password_in_an_fs_prefix(ingester, site):
+    prefix = site.files.as_uri().replace("file://", "file://me:hunter2@localhost")
+    worker = ingester(topics={site.topic: {"rucio_prefix": RUCIO, "fs_prefix": prefix}})
+    site.path_of(absent := site.product(0)).unlink()
+    worker.handle(batch(absent, changed(site.product(1), bytes=1)))
+    shown = str([worker.waiting.files(9), reasons(worker), recorded(worker)])
+    assert ("has not arrived" in shown, "message says 1" in shown, "hunter2" in shown) == (True, True, False)
+
+
+def test_large_files_are_checked_to_their_last_byte(ingester, site):
+    notices, content = [], b"#" * 2_100_000
+    for detector in range(4):
+        (path := site.files / f"{detector}.yaml").write_bytes(content)
+        notices.append(site.notice(path, "data_product", sidecar(detector)))
+    for place, unused in ((1, "checksum-md5"), (2, "checksum-adler")):
+        site.path_of(notices[place]).write_bytes(content[:-1] + b"!")
+        del notices[place]["payload"][unused]
+    broken = [changed(site.product(4, kind), rubin_sidecar="") for kind in ("dim_file", "zip_file")]
+    found = " ".join((worker := ingester()).handle(batch(*notices, *broken)).values())
+    assert (counts(worker), "has the Adler-32" in found, "has the MD5" in found) == (
+        {"ingested": 2, "failed": 4},
+        True,
+        True,
+    )
 
 
 def test_what_has_not_arrived_is_retried_after_a_restart(ingester, site, tmp_path):

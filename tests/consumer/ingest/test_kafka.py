@@ -2,7 +2,10 @@
 """Against librdkafka's mock cluster, in which each join of a group takes about three seconds."""
 
 import random
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 
@@ -13,7 +16,7 @@ need_extra("ingestd", "confluent_kafka", "lsst")
 from confluent_kafka import TopicPartition
 
 from consumer.ingest.config import read_config
-from consumer.ingest.kafka import new_consumer
+from consumer.ingest.kafka import Topics, new_consumer
 from deltasync.demo.observatory import QUICK_REJOIN
 from tests.support.programs import deltasync, wait_for
 
@@ -69,6 +72,21 @@ def test_report_8_in_a_group_of_two(ingester, kafka, site):
         kafka.send(site.topic, [site.product(1 + partition)], partition=partition)
     wait_for(lambda: sum(counts(worker).get("ingested", 0) for worker in workers) == 5)
     assert all(counts(worker).get("ingested") for worker in workers)
+
+
+def test_a_batch_that_is_still_filling_goes_with_its_partitions(kafka, site):
+    for partition in range(4):
+        kafka.send(site.topic, [b"%d" % partition], partition=partition)
+    config, stop = read_config(site.configure(kafka, timeout=120)), threading.Event()
+    with closing(Topics(config, stop)) as first, closing(Topics(config, stop)) as second, ThreadPoolExecutor() as pool:
+        try:
+            batches = [pool.submit(first.take)]
+            wait_for(lambda: first.in_hand == 4)
+            batches.append(pool.submit(second.take))
+            wait_for(lambda: second.in_hand == 2 and first.in_hand and first.drained())
+        finally:
+            stop.set()
+        assert sorted(message.body for batch in batches for message in batch.result()) == [b"0", b"1", b"2", b"3"]
 
 
 def test_the_demo():

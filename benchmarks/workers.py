@@ -1,6 +1,6 @@
 """The queue workers with default settings, beside the old daemons' strategies, written anew as baselines.
 
-python -m benchmarks.workers [deposit] [ingest]
+python -m benchmarks.workers [deposit] [clean] [faulty]
 """
 
 import contextlib
@@ -125,12 +125,13 @@ def retry_then_one_by_one(site, bodies):
     return None
 
 
-def batch_of(site, run, bad, size):
+def batch_of(site, run, bad=None, size=0, md5=False):
     notices = [site.product(detector, run=run) for detector in range(BATCH)]
     for place, notice in enumerate(notices if size else ()):
         site.path_of(notice).write_bytes(b"#" * size)
         notices[place] = site.notice(site.path_of(notice), "data_product", notice["payload"]["rubin_sidecar"])
-        del notices[place]["payload"]["checksum-md5"]
+        if not md5:
+            del notices[place]["payload"]["checksum-md5"]
     if bad == "missing file":
         site.path_of(notices[25]).unlink()
     elif bad:
@@ -138,58 +139,79 @@ def batch_of(site, run, bad, size):
     return [json.dumps(each).encode() for each in notices]
 
 
-def ingest(folder):
+@contextlib.contextmanager
+def side_by_side(folder):
+    """A worker, and a function that gives the median seconds for a batch: a baseline's, and the worker's."""
     logging.disable(logging.WARNING)
     kafka, ours, theirs = MockKafka(), Observatory(folder / "ours"), Observatory(folder / "theirs")
     runs = map("run{}".format, range(10**6))
+
+    def one_batch(baseline, ours_first=False, run=None, **made):
+        """Ours is timed from the batch in hand to its offsets, since its wait for the next fetch is no work."""
+        run = run or next(runs)
+        bodies = batch_of(theirs, run, **made)
+        kafka.send(ours.topic, batch_of(ours, run, **made))
+        messages = wait_until(worker.queue.take, "Kafka")
+        assert len(messages) == BATCH
+        sides = [lambda: baseline(theirs, bodies), lambda: worker.queue.acknowledge(worker.handle(messages))]
+        os.sync()  # or whichever side commits first would wait for the new files to be written
+        seconds = [0, 0]
+        for side in (1, 0) if ours_first else (0, 1):
+            began = time.perf_counter()
+            sides[side]()
+            seconds[side] = time.perf_counter() - began
+        for site in (ours, theirs) if made.get("size") else ():
+            for path in site.files.iterdir():
+                os.truncate(path, 0)
+        return seconds
+
+    def medians(baseline, rounds, **made):
+        """The side that goes first finds the caches cold, so they take turns."""
+        found = [one_batch(baseline, number % 2, **made) for number in range(rounds)]
+        return map(statistics.median, zip(*found, strict=True))
+
     with contextlib.ExitStack() as stack:
         worker = open_worker(stack, IngestWorker, IngestSettings(data=folder / "ingestd", config=ours.configure(kafka)))
-
-        def side_by_side(baseline, bad=None, size=0, run=None):
-            """Seconds for one batch: the baseline's, then ours from the batch in hand to its offsets."""
-            run = run or next(runs)
-            bodies = batch_of(theirs, run, bad, size)
-            kafka.send(ours.topic, batch_of(ours, run, bad, size))
-            os.sync()  # or whichever side commits first would wait for the new files to be written
-            began = time.perf_counter()
-            baseline(theirs, bodies)
-            middle = time.perf_counter()
-            messages = wait_until(worker.queue.take, "Kafka")  # its wait for the next fetch is no work
-            assert len(messages) == BATCH
-            resumed = time.perf_counter()
-            worker.queue.acknowledge(worker.handle(messages))
-            return middle - began, time.perf_counter() - resumed
-
-        side_by_side(bulk, run="taken")
+        one_batch(bulk, run="taken")
         worker.keeper.catch_up()
-        ratios = []
-        for label, size, rounds in (("small files", 0, 21), ("files of 1 MB with Adler-32", 10**6, 3)):
-            old, new = map(statistics.median, zip(*(side_by_side(bulk, size=size) for _ in range(rounds)), strict=True))
+        yield worker, medians
+
+
+def clean(folder):
+    cases = [("small files", 0, False, 20), ("1 MB, Adler-32", 10**6, False, 10), ("1 MB, MD5 too", 10**6, True, 4)]
+    ratios = []
+    with side_by_side(folder) as (worker, medians):
+        for label, size, md5, rounds in cases:
+            old, new = medians(bulk, rounds, size=size, md5=md5)
             ratios.append(new / old)
-            print(
-                f"Clean batch, {label}: bulk ingest {old * 1000:.1f} ms, ours {new * 1000:.1f} ms, {new / old - 1:+.0%}"
-            )
+            print(f"Clean, {label}: bulk ingest {old * 1000:.1f} ms, ours {new * 1000:.1f} ms, {new / old - 1:+.0%}")
             began = time.perf_counter()
             worker.keeper.catch_up()
             each = (time.perf_counter() - began) / rounds
             print(f"  its history, written when the backlog is gone: {each * 1000:.0f} ms")
+        assert counts(worker) == {"ingested": (1 + sum(case[-1] for case in cases)) * BATCH}
+    return ratios[0] <= 1.2
+
+
+def faulty(folder):
+    ratios = []
+    with side_by_side(folder) as (worker, medians):
         for bad in ("missing file", "missing dimension", "conflict"):
-            old, new = map(
-                statistics.median, zip(*(side_by_side(retry_then_one_by_one, bad) for _ in range(3)), strict=True)
-            )
+            old, new = medians(retry_then_one_by_one, 3, bad=bad)
             ratios.append(old / new)
             print(
                 f"2% bad, {bad}: baseline {old * 1000:.0f} ms, ours {new * 1000:.0f} ms, {old / new:.0f}x (target 3x)"
             )
-        assert counts(worker) == {"ingested": 25 * BATCH + 9 * (BATCH - 1), "failed": 3}
-    return ratios[0] <= 1.2 and min(ratios[2:]) >= 3
+        assert counts(worker) == {"ingested": BATCH + 9 * (BATCH - 1), "failed": 3}
+    return min(ratios) >= 3
 
 
 def main():
     met = []
-    for name in sys.argv[1:] or ["deposit", "ingest"]:
+    parts = {"deposit": deposit, "clean": clean, "faulty": faulty}
+    for name in sys.argv[1:] or parts:
         with tempfile.TemporaryDirectory() as folder:
-            met.append({"deposit": deposit, "ingest": ingest}[name](Path(folder)))
+            met.append(parts[name](Path(folder)))
     sys.exit(0 if all(met) else "A target was missed.")
 
 

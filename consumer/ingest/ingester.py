@@ -1,5 +1,6 @@
 """Ingests a batch in as few Butler calls as its bad messages allow."""
 
+import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -13,8 +14,9 @@ from shared.errors import DeltasyncError, Outage
 from shared.events import Result
 
 READERS = 8
-# Below this, starting threads takes longer than reading.
-PARALLEL_BYTES = 4_000_000
+# Threads pay only for large files, or once reading has proved slow. Otherwise they cost more than the reading.
+PARALLEL_BYTES = 8_000_000
+PARALLEL_SECONDS = 0.015
 
 # What an error of the Butler may say of the file that caused it, the most telling first.
 _CLUES: list[Callable[[File], str]] = [
@@ -131,10 +133,13 @@ def _faults(files: list[File]) -> list[DeltasyncError | None]:
             return error
         return None
 
-    if all(file.place.isLocal for file in files) and sum(file.notice.size or 0 for file in files) < PARALLEL_BYTES:
-        return list(map(fault, files))
+    faults, deadline = [], time.monotonic() + PARALLEL_SECONDS
+    for file in files:
+        if not file.place.isLocal or (file.notice.size or 0) > PARALLEL_BYTES or time.monotonic() > deadline:
+            break
+        faults.append(fault(file))
     with ThreadPoolExecutor(READERS) as readers:
-        return list(readers.map(fault, files))
+        return [*faults, *readers.map(fault, files[len(faults) :])]
 
 
 def _ingested(files: list[File]) -> Outcome:

@@ -114,7 +114,10 @@ class Repository:
         if sidecar.datasetType and sidecar.datasetType != self._last_type[0]:
             built = DatasetType.from_simple(sidecar.datasetType, universe, self.butler.registry)
             self._last_type = sidecar.datasetType, built
-        return DatasetRef.from_simple(sidecar, universe, datasetType=sidecar.datasetType and self._last_type[1])
+        kind, data_id = sidecar.datasetType and self._last_type[1], sidecar.dataId
+        if kind and sidecar.run and data_id and not data_id.records and data_id.dataId.keys() <= kind.dimensions.names:
+            return DatasetRef(kind, data_id.dataId, sidecar.run, id=sidecar.id)  # which reads the data id only once
+        return DatasetRef.from_simple(sidecar, universe, datasetType=kind)
 
 
 def passing(error: Exception) -> bool:

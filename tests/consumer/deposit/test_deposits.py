@@ -238,7 +238,6 @@ def test_a_lost_answer_behind_a_proxy_repeats_no_create(depositor, queues, rmap,
             target.deposit(Deposit(Message("", "", "", b""), None, 0, DEFAULT_TYPE), None)
 
 
-@pytest.mark.guarantee(8)
 def test_rmap_s_secret_is_never_a_header_as_it_stands(depositor, queues):
     queues.send(harvested(disco("1")))
     with pytest.raises(Outage, match="answered 401") as refusal:

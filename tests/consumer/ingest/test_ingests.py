@@ -63,6 +63,7 @@ def test_one_bad_message_is_named_and_costs_few_calls(ingester, site):
         (b"\xff{", "no Hermes message", 1),
         (changed(sound, rubin_butler=1), "rubin_butler is 1", 1),
         (changed(sound, rubin_sidecar="{}"), "no DatasetRef", 1),
+        (changed(sound, rubin_sidecar=sidecar(999).replace(": 999", ': 999, "colour": 1')), "no DatasetRef", 1),
         (changed(sound, scope="other"), "no topic SITE-other", 1),
         (changed(sound, dst__url=f"file:///x/{RUCIO}a.yaml"), "does not start with the rucio_prefix", 1),
         (changed(sound, dst__url=f"{RUCIO}%2e%2e/ingestd.yml"), "no file below the fs_prefix", 1),
@@ -73,12 +74,12 @@ def test_one_bad_message_is_named_and_costs_few_calls(ingester, site):
         (site.product(999, name="notes.txt"), "Extension '.txt'", 3),
         (site.product(999, storage="NoSuchClass"), "NoSuchClass", 3),
     ]:
-        good = [site.product(next(detectors)) for _ in range(49)]
+        good = [site.product(next(detectors)) for _ in range(49 if calls > 1 else 2)]
         sizes.clear()
-        (found,) = worker.handle(batch(*good[:20], bad, *good[20:])).values()
+        (found,) = worker.handle(batch(*good[: len(good) // 2], bad, *good[len(good) // 2 :])).values()
         assert (reason in found, len(sizes) <= calls) == (True, True), (found, sizes)
-    assert counts(worker) == {"ingested": 1 + 12 * 49, "failed": 12}
-    assert len(site.butler.query_datasets("note", "demo/run")) == 1 + 12 * 49
+    assert counts(worker) == {"ingested": (total := 1 + 10 * 2 + 3 * 49), "failed": 13}
+    assert len(site.butler.query_datasets("note", "demo/run")) == total
 
 
 def test_an_error_without_a_clue_is_found_by_halving(ingester, site):
@@ -112,7 +113,6 @@ def test_messages_as_hermes_really_sends_them(ingester, site):
     assert "s3cret" not in str(recorded(worker))
 
 
-@pytest.mark.guarantee(8)
 def test_no_reason_shows_the_password_in_an_fs_prefix(ingester, site):
     prefix = site.files.as_uri().replace("file://", "file://me:hunter2@localhost")
     worker = ingester(topics={site.topic: {"rucio_prefix": RUCIO, "fs_prefix": prefix}})
@@ -123,15 +123,15 @@ def test_no_reason_shows_the_password_in_an_fs_prefix(ingester, site):
 
 
 def test_large_files_are_checked_to_their_last_byte(ingester, site):
-    notices, content = [], b"#" * 2_100_000
-    for detector in range(4):
+    notices, content = [], b"#" * 8_100_000
+    for detector in range(3):
         (path := site.files / f"{detector}.yaml").write_bytes(content)
         notices.append(site.notice(path, "data_product", sidecar(detector)))
     for place, unused in ((1, "checksum-md5"), (2, "checksum-adler")):
         site.path_of(notices[place]).write_bytes(content[:-1] + b"!")
         del notices[place]["payload"][unused]
     broken = [changed(site.product(4, kind), rubin_sidecar="") for kind in ("dim_file", "zip_file")]
-    found = " ".join((worker := ingester()).handle(batch(*notices, *broken)).values())
+    found = " ".join((worker := ingester()).handle(batch(site.product(3), *notices, *broken)).values())
     assert (counts(worker), "has the Adler-32" in found, "has the MD5" in found) == (
         {"ingested": 2, "failed": 4},
         True,

@@ -13,7 +13,7 @@ from itertools import islice
 from pathlib import Path
 
 from benchmarks.baseline import baseline, history_baseline, send
-from benchmarks.measuring import catch_up, up_to
+from benchmarks.measuring import catch_up, cpu_seconds, cpu_since, up_to
 from deltasync.demo.processes import wait_until
 from deltasync.demo.workload import Workload, delta_json
 from deltasync.reach import Service
@@ -49,16 +49,16 @@ class Rows:
         return ours
 
     def edits(self):
-        self.usual = self._catch_up("edits", 35, Workload.edits, 1500)
+        self.usual = self._catch_up("edits", 25, Workload.edits, 1500)
 
     def graphs(self):
-        self._catch_up("500-graphs", 35, Workload.edits, 1500, graphs=500, milliseconds=True)
+        self._catch_up("500-graphs", 25, Workload.edits, 1500, graphs=500, milliseconds=True)
 
     def outage(self):
         self._catch_up("edits-after-an-outage", 25, Workload.edits, 1500, held=CHANGES // 2, history=False)
 
     def imports(self):
-        self._catch_up("import", 2.8, Workload.imports, 150)
+        self._catch_up("import", 2.2, Workload.imports, 150)
 
     def cautious(self):
         options = ("--store-dialect", "sparql")
@@ -70,13 +70,14 @@ class Rows:
         bodies = [delta_json(some) for some in iter(lambda: list(islice(change_sets, 50)), [])]
         with self.services.producer("--store", self.url, start=False) as producer:
             webhook = Service(producer.url, producer.token("webhook"))
-            began = time.perf_counter()
+            began, before = time.perf_counter(), cpu_seconds()
             last = [webhook.request("POST", "/delta", data=body) for body in bodies][-1].json()["sequence"]
             recorded = time.perf_counter() - began
             wait_until(lambda: producer.status()["history_sequence"] == last, "history", 600, pause=0.05)
             rate = last / (seconds := time.perf_counter() - began)
-        note = f"{last:,} changes recorded after {recorded:.1f} s, history complete after {seconds:.1f} s"
-        report("Producer", f"{rate:,.0f}/s", f"{theirs:,.0f}/s", rate / theirs, 18, note)
+            spent = cpu_since(before)
+        note = f"{last:,} changes recorded after {recorded:.1f} s, history complete after {seconds:.1f} s; {spent}"
+        report("Producer", f"{rate:,.0f}/s", f"{theirs:,.0f}/s", rate / theirs, 14, note)
 
     def latency(self):
         direct = statistics.median(send(self.url, [as_update("INSERT", [quad("direct", value=n)]) for n in range(200)]))
@@ -93,7 +94,7 @@ class Rows:
                 )
                 began = time.perf_counter()
                 webhook.request("POST", "/delta", data=body)
-                wait_until(lambda: store.select(query), "the change", pause=0)  # noqa: B023
+                wait_until(lambda: store.select(query), "the change", pause=0.001)  # noqa: B023
                 seconds.append(time.perf_counter() - began)
                 time.sleep(0.03)
         ours = statistics.median(seconds)
@@ -107,11 +108,13 @@ class Rows:
             self.edits()
         plain = sum(len(delta_json([each])) for each in up_to(Workload(name="edits").edits(), CHANGES))
         ours, ends = 0, 0
+        self.usual.producer.start()
         while ends < self.usual.changes:
             options = {"params": {"after": ends}, "headers": {"Accept-Encoding": "zstd"}, "stream": True}
             page = self.usual.producer.http("GET", "/feed", **options).raw.read()
             ours += len(page)
             ends = int(self.usual.producer.api.request("GET", "/feed", params={"after": ends}).text.split(":", 4)[3])
+        self.usual.producer.stop()
         each = [f"{size / self.usual.changes:.1f} B" for size in (ours, plain)]
         report("Bytes on the wire, a change", *each, plain / ours, 15, "each commit is one change set")
 

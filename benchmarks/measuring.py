@@ -1,7 +1,5 @@
 """What the benchmarks of replication share."""
 
-import os
-import sys
 import time
 from dataclasses import dataclass
 from itertools import islice
@@ -23,6 +21,7 @@ class CatchUp:
     complete: float | None  # and until its history is too
     peak: int  # the consumer's memory, in bytes
     producer: object
+    spent: str = ""
 
     @property
     def rate(self):
@@ -30,7 +29,8 @@ class CatchUp:
 
     def __str__(self):
         history = f", history complete after {self.complete:.1f} s" if self.complete else ""
-        return f"{self.changes:,} changes current after {self.current:.1f} s{history}, {self.peak / 1e6:.0f} MB"
+        figures = f"{self.changes:,} changes current after {self.current:.1f} s{history}, {self.peak / 1e6:.0f} MB"
+        return f"{figures}; {self.spent}" if self.spent else figures
 
 
 def up_to(change_sets, changes):
@@ -76,13 +76,13 @@ def catch_up(services, change_sets, *options, history=True, before=()):
     began, before = time.perf_counter(), cpu_seconds()
     consumer.api.post("/ingest")
     current = reached("sequence")
-    if os.environ.get("SHOW_CPU"):
-        print({name: round(now - before.get(name, 0), 1) for name, now in cpu_seconds().items()}, file=sys.stderr)
+    spent = cpu_since(before)
     complete = reached("history_sequence") if history else None
     assert consumer.status()["set_aside"] == 0
     peak = peak_memory(consumer)
     consumer.stop()
-    return CatchUp(last - (first or 0), current, complete, peak, producer)
+    producer.stop()
+    return CatchUp(last - (first or 0), current, complete, peak, producer, spent)
 
 
 def peak_memory(service):
@@ -98,3 +98,8 @@ def cpu_seconds():
         kind = process.name() if "deltasync" not in process.cmdline() else process.cmdline()[3]
         seconds[kind] = seconds.get(kind, 0) + sum(process.cpu_times()[:2])
     return seconds
+
+
+def cpu_since(before):
+    spent = {kind: seconds - before.get(kind, 0) for kind, seconds in cpu_seconds().items()}
+    return "CPU seconds: " + ", ".join(f"{kind} {seconds:.1f}" for kind, seconds in sorted(spent.items()))

@@ -17,8 +17,8 @@ from shared.stores.mark import Mark
 from shared.stores.protocol import Batch
 from shared.stores.writer import StoreWriter
 
-WINDOW_CHARACTERS = 8 << 20
-SLICE_CHARACTERS = 256 << 10
+WINDOW_CHARACTERS = 12 << 20
+SLICE_CHARACTERS = 600 << 10
 PRUNED_AT_ONCE = 5000
 
 

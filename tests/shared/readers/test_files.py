@@ -109,7 +109,7 @@ XML = '<r:RDF xmlns:r="http://www.w3.org/1999/02/22-rdf-syntax-ns#">\n<r:Descrip
         ("a.jsonld", '{"@id": "urn:a", "name": "x"}', "line 1: the key 'name' .*@context"),
         ("a.json", '[\n{"inserts": []},\n{oops}\n]', "a.json, line 3: malformed"),
         ("a.rdfp", "TX .\nA " + GOOD, "line 1: this transaction never ends"),
-        ("a.nt.gz", gzip.compress(GOOD.encode() * 100)[:-10], "cut short"),
+        ("a.nt.gz", gzip.compress(GOOD.encode() * 100, mtime=0)[:-10], "cut short"),
         ("a.csv", GOOD, "give --format"),
     ],
 )

@@ -167,7 +167,8 @@ def test_retrying_what_is_set_aside_by_keyboard(visit, node):
     page.keyboard.press("Enter")
     expect(rows(page).first).to_contain_text("still too long")
     page.keyboard.press("Enter")
-    expect(rows(page)).to_contain_text(["another"])
+    expect(rows(page)).to_have_count(1)
+    expect(rows(page)).to_contain_text("another")
     assert [item.key for item in producer.aside.items()] == ["two"]
 
 

@@ -18,14 +18,20 @@ def pause_after(failures: int, *, first: float = FIRST_PAUSE, longest: float = L
     return min(longest, first * 2.0 ** min(failures - 1, 30)) * random.uniform(0.75, 1.0)
 
 
-def retry(action: Callable[[], T], *, attempts: int | None = None, stop: threading.Event | None = None) -> T:
-    """Run `action` until it raises no `Outage`. The last one escapes when attempts run out or `stop` is set."""
+def retry(
+    action: Callable[[], T],
+    *,
+    attempts: int | None = None,
+    stop: threading.Event | None = None,
+    on: type[Outage] = Outage,
+) -> T:
+    """Run `action` until it raises no such `Outage`. The last one escapes when attempts run out or `stop` is set."""
     stop = stop or threading.Event()
     failures = 0
     while True:
         try:
             return action()
-        except Outage:
+        except on:
             failures += 1
             if (attempts is not None and failures >= attempts) or stop.wait(pause_after(failures)):
                 raise

@@ -11,9 +11,11 @@ from requests.auth import AuthBase, HTTPBasicAuth, HTTPDigestAuth
 from shared import terms
 from shared.errors import Outage, Refused
 from shared.http import CONNECT_SECONDS, check_url, new_session, per_thread, public_url, reaching
+from shared.retry import retry
 from shared.terms import Term
 
 ANSWER_SECONDS = 150  # mu-authorization gives up after 120
+DEADLOCK_ATTEMPTS = 5
 RESULTS = "application/sparql-results+json"
 
 _BREAKING = re.compile(r'[\x00-\x20<>"{}|^`\\]')
@@ -25,6 +27,10 @@ class Cut(Refused):
     def __init__(self, message: str, cap: int | None = None) -> None:
         super().__init__(message)
         self.cap = cap
+
+
+class Deadlock(Outage):
+    """Virtuoso ended this request, a query too, in favour of another client's. At once it would likely succeed."""
 
 
 class _Binding(msgspec.Struct, gc=False):
@@ -58,6 +64,9 @@ class Endpoint:
         self._session = per_thread(lambda: new_session(self.url))
 
     def post(self, data: Any, *, url: str | None = None, headers: dict[str, str] | None = None) -> requests.Response:
+        return retry(lambda: self._post(data, url, headers), attempts=DEADLOCK_ATTEMPTS, on=Deadlock)
+
+    def _post(self, data: Any, url: str | None, headers: dict[str, str] | None) -> requests.Response:
         with reaching(self.url):
             response = self._session().post(
                 url or self.url,
@@ -70,7 +79,7 @@ class Endpoint:
         if response.status_code == 401 and self._user and not self._auth:
             digest = "digest" in response.headers.get("WWW-Authenticate", "").lower()
             self._auth = (HTTPDigestAuth if digest else HTTPBasicAuth)(self._user, self._password)
-            return self.post(data, url=url, headers=headers)
+            return self._post(data, url, headers)
         if response.status_code >= 300:
             raise self._failure(response)
         return response
@@ -99,9 +108,8 @@ class Endpoint:
         status, said = response.status_code, response.content[:300].decode(errors="replace").strip().partition("\n")[0]
         if status == 401:
             said = "check --store-user and DELTASYNC_STORE_PASSWORD"
-        # 40001 is a deadlock between two writers.
-        passing = status in (401, 408, 429, 502, 503, 504) or "40001" in said[:40]
-        return (Outage if passing else Refused)(f"{public_url(self.url)} answered {status}: {said}")
+        kind = Deadlock if "40001" in said[:40] else Outage if status in (401, 408, 429, 502, 503, 504) else Refused
+        return kind(f"{public_url(self.url)} answered {status}: {said}")
 
 
 def bracketed(iri: str) -> Term:

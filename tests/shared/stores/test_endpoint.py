@@ -1,0 +1,29 @@
+import flask
+import pytest
+
+from shared.errors import Outage
+from shared.stores.endpoint import DEADLOCK_ATTEMPTS, Endpoint
+from tests.support.serving import served
+
+DEADLOCK = "Virtuoso 40001 Error SR172: Transaction deadlocked", 500
+ANSWER = {"results": {"bindings": [{"s": {"type": "uri", "value": "urn:a"}}]}}
+
+
+def answering(answers):
+    app = flask.Flask(__name__)
+    app.post("/sparql")(lambda: answers.pop(0))
+    return served(app)
+
+
+def test_a_query_or_update_that_loses_a_deadlock_is_sent_again():
+    with answering(answers := [DEADLOCK, DEADLOCK, ANSWER, DEADLOCK, "done"]) as url:
+        endpoint = Endpoint(f"{url}/sparql")
+        assert endpoint.select("SELECT ?s { ?s ?p ?o }") == [{"s": "<urn:a>"}]
+        endpoint.update("CLEAR ALL")
+    assert answers == []
+
+
+@pytest.mark.parametrize("answers", [[DEADLOCK] * DEADLOCK_ATTEMPTS, [("busy", 503)]])
+def test_lasting_trouble_is_an_outage(answers):
+    with answering([*answers, ANSWER]) as url, pytest.raises(Outage, match=answers[0][0]):
+        Endpoint(f"{url}/sparql").select("SELECT ?s { ?s ?p ?o }")

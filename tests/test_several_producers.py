@@ -31,7 +31,10 @@ def test_killing_the_leader_and_the_database_loses_nothing(services, virtuoso, t
     def send():
         while not done.wait(0.02):
             sent = quad(value=next(numbers))
-            answer = requests.post(f"{front.url}/delta?token={token}", body(inserting(sent)))
+            try:
+                answer = requests.post(f"{front.url}/delta?token={token}", body(inserting(sent)))
+            except (requests.ConnectionError, requests.exceptions.ChunkedEncodingError):
+                continue  # the producer was killed in the middle of its answer
             assert answer.status_code in (200, 502, 503)
             if answer.ok:
                 acknowledged[answer.json()["sequence"]] = sent

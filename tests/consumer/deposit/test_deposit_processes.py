@@ -20,17 +20,12 @@ from tests.support.rmap import TOKEN
 
 @pytest.mark.guarantee(1)
 def test_each_of_1000_messages_has_one_outcome_through_kills_and_broker_restarts(services, tmp_path):
-    chance, messages, wanted, titles = random.Random(1), [], Counter(), []
-    for number in range(1000):
-        lap, place = divmod(number, 250)
-        record = f"urn:record:{place}" if place % 10 else None
-        word = ("created", "updated", "skipped", "updated")[lap] if record else "created"
-        body = disco(f"#{number}#")
-        if number % 50 == 49 and lap == 3:
-            word, body = "failed", b"junk %d" % number
-        messages.append((f"rmap.harvest.disco.q{place % 3}", harvested(body, record, (1, 3, 2, 4)[lap])))
-        wanted[record, word] += 1
-        titles += [number] * (word in ("created", "updated"))
+    chance, messages, junk = random.Random(1), [], range(799, 1000, 50)
+    records = [f"urn:record:{number % 250}" if number % 10 else None for number in range(1000)]
+    dates = [(1, 3, 2, 4)[number // 250] for number in range(1000)]
+    for number, (record, date) in enumerate(zip(records, dates, strict=True)):
+        body = b"junk %d" % number if number in junk else disco(f"#{number}#")
+        messages.append((f"rmap.harvest.disco.q{number % 250 % 3}", harvested(body, record, date)))
     producer = services.producer()
     with new_activemq(tmp_path / "activemq") as broker:
         broker.send(messages)
@@ -46,10 +41,22 @@ def test_each_of_1000_messages_has_one_outcome_through_kills_and_broker_restarts
         assert worker.once().returncode == 0
         failed = sorted(message.body for message in broker.drain("rmap.harvest.error.>"))
         assert broker.drain("rmap.harvest.disco.>") == broker.drain("ActiveMQ.DLQ") == []
-    assert failed == [b"junk %d" % number for number in range(799, 1000, 50)]
-    assert sorted(map(int, re.findall(r'"#(\d+)#"', producer.http("GET", "/export").text))) == titles
+    assert failed == [b"junk %d" % number for number in junk]
     events = worker.start().api.get("/events", limit=1000)["events"]
     assert worker.api.get("/events", after=events[-1]["sequence"])["events"] == []
+
+    # After a kill ActiveMQ may redeliver out of order, so which older versions are skipped is not fixed.
+    deposited = Counter(map(int, re.findall(r'"#(\d+)#"', producer.http("GET", "/export").text)))
+    assert set(deposited.values()) == {1}
+    good = sorted((number for number in range(1000) if number not in junk), key=dates.__getitem__)
+    assert set({records[number] or number: number for number in good}.values()) <= set(deposited)
+    wanted, seen = Counter(), set()
+    for number, record in enumerate(records):
+        word = "failed" if number in junk else "skipped"
+        if number in deposited:
+            word = "updated" if record and record in seen else "created"
+            seen.add(record)
+        wanted[record, word] += 1
     assert Counter((next(iter(each["used"]), None), each["label"].split()[1]) for each in events) == wanted
 
 

@@ -15,9 +15,10 @@ from deltasync.demo.workload import Workload
 from producer.service import Producer
 from producer.settings import ProducerSettings
 from shared.monitoring.monitor import Monitor
+from shared.service.loopback import served
 from shared.service.server import opened
 from tests.support.data import body, inserting, quad
-from tests.support.serving import client_of, served, token_of
+from tests.support.serving import client_of, token_of
 
 
 def seconds(action):

@@ -13,11 +13,11 @@ from benchmarks.measuring import fill, peak_memory
 from deltasync.demo.processes import wait_until
 from deltasync.demo.workload import Workload
 from shared.changesets import ChangeSet
+from shared.service.loopback import served
 from shared.stores.connect import connect
 from shared.stores.endpoint import Endpoint
 from shared.stores.reading.connect import reader_of
 from shared.stores.writer import send_all
-from tests.support.following import served
 from tests.support.programs import closed_port
 from tests.support.services import Services
 from tests.support.virtuoso import Virtuoso

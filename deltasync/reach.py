@@ -1,15 +1,14 @@
 """How a command reaches a service: over HTTP if it runs, and otherwise by opening its folder for the moment."""
 
-import importlib
-import logging
-import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
 from shared.errors import BadInput, DeltasyncError
+from shared.service import resting
 from shared.service.folder import DataFolder
 from shared.service.settings import ClientSettings
 from shared.settings import group, secret, setting
@@ -74,43 +73,43 @@ def reach(target: Target, *, writes: bool = True, create: str | None = None) -> 
     if target.url:
         yield Service(target.url, target.admin_token or target.token, target.client)
         return
-    if not target.data:
-        raise BadInput("give --data, the service's data folder, or --url")
-    folder = DataFolder(target.data)
-    if not (role := folder.role or create):
-        raise BadInput(f"{folder.path} is no deltasync data folder")
+    folder, role = _folder_of(target, create)
     with ExitStack() as stack:
         url = folder.service_url() or stack.enter_context(_served_here(folder, role, writes))
         yield Service(url, folder.token("admin", None))
 
 
-@contextmanager
-def _served_here(folder: DataFolder, role: str, writes: bool) -> Iterator[str]:
-    """The same routes on a loopback port, so that a command has one way to do its work."""
-    import msgspec
-    from werkzeug.serving import make_server
-
-    from shared.service.server import opened
-
-    kind, shape = map(_imported, SERVICES[role])
-    saved = {**(folder.read("settings.json") or {}), "data": str(folder.path), "log_level": "warning"}
-    settings = msgspec.convert(saved, shape, dec_hook=lambda kind, value: kind(value))
-    logging.getLogger("werkzeug").setLevel(logging.ERROR)
-    with opened(kind, settings, lock=writes) as node:
-        server = make_server("127.0.0.1", 0, node.app, threaded=True)
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        try:
-            yield f"http://127.0.0.1:{server.port}"
-        finally:
-            server.shutdown()
+def status_of(target: Target) -> dict[str, Any]:
+    if not target.url:
+        folder, role = _folder_of(target)
+        if not folder.service_url():
+            found = resting.recall(folder) or resting.work_out(folder, *map(resolve_name, SERVICES[role]))
+            return found | {"running": False}
+    with reach(target, writes=False) as service:
+        return {**service.get("/status"), "running": True}
 
 
 def load_services() -> None:
     """Importing them declares all their tables."""
     for kind, _ in SERVICES.values():
-        _imported(kind)
+        resolve_name(kind)
 
 
-def _imported(name: str) -> Any:
-    module, _, attribute = name.partition(":")
-    return getattr(importlib.import_module(module), attribute)
+def _folder_of(target: Target, create: str | None = None) -> tuple[DataFolder, str]:
+    if not target.data:
+        raise BadInput("give --data, the service's data folder, or --url")
+    folder = DataFolder(target.data)
+    if not (role := folder.role or create):
+        raise BadInput(f"{folder.path} is no deltasync data folder")
+    return folder, role
+
+
+@contextmanager
+def _served_here(folder: DataFolder, role: str, writes: bool) -> Iterator[str]:
+    """The same routes on a loopback port, so that a command has one way to do its work."""
+    from shared.service.loopback import served
+    from shared.service.server import opened
+
+    kind, shape = map(resolve_name, SERVICES[role])
+    with opened(kind, resting.last_settings(folder, shape), lock=writes) as node, served(node.app) as url:
+        yield url

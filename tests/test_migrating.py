@@ -7,7 +7,6 @@ import subprocess
 
 import pytest
 import requests
-import typer
 
 from deltasync.cli import build
 from deltasync.demo.processes import wait_until
@@ -125,4 +124,4 @@ def test_every_option_that_is_named_exists(page):
         return {flag for each in command.params for flag in each.opts}.union(*map(options, children))
 
     named = set(re.findall(r"(?<![\w-])--[a-z][a-z-]+", (ROOT / "docs" / page).read_text()))
-    assert named <= options(typer.main.get_command(build()))
+    assert named <= options(build())

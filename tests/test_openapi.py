@@ -20,11 +20,12 @@ from deltasync.reach import SERVICES
 from shared.dpn.settings import BagSettings
 from shared.errors import BadInput
 from shared.openapi.details import DETAILS
+from shared.service.loopback import served
 from shared.service.tokens import Grant
 from shared.service.web import number
 from tests.support.data import inserting, quad, record
 from tests.support.programs import free_port
-from tests.support.serving import any_node, client_of, served
+from tests.support.serving import any_node, client_of
 
 CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
 

@@ -19,7 +19,6 @@ class Scenarios:
 
     bags: bool = setting("Replicate bags between three archive nodes.", False)
     serve: bool = setting("Keep a producer and a consumer running, with a page to try them.", False)
-
     deposit: bool = setting("DiSCOs from ActiveMQ, which must be installed, to a replica.", False)
     ingestd: bool = setting("Files from Kafka into a Butler, and their events to a replica.", False)
 

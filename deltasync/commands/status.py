@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from deltasync.options import Json, with_settings
-from deltasync.reach import Target, reach
+from deltasync.reach import Target, reach, status_of
 
 
 def register(app: typer.Typer) -> None:
@@ -20,11 +20,7 @@ def register(app: typer.Typer) -> None:
 @with_settings
 def status(target: Target, as_json: Json = False) -> None:
     """Show where a service stands, and what needs attention."""
-    from shared.service.folder import DataFolder
-
-    with reach(target, writes=False) as service:
-        found = service.get("/status")
-    found["running"] = bool(target.url or (target.data and DataFolder(target.data).service_url()))
+    found = status_of(target)
     print(json.dumps(found, indent=2) if as_json else "\n".join(_lines(found)))
 
 
@@ -54,4 +50,4 @@ def _lines(found: dict[str, Any], indent: str = "") -> Iterator[str]:
             yield from _lines(value, indent + "  ")
         else:
             shown = {True: "yes", False: "no"}[value] if isinstance(value, bool) else value
-            yield f"{label:<20} {'none' if value in (None, {}, []) else shown}"
+            yield f"{label:<22} {'none' if value in (None, {}, []) else shown}"

@@ -1,17 +1,15 @@
 """A live producer and consumer, and a small application that writes to them, until the user ends it."""
 
-import logging
 import secrets
 import signal
 import threading
 from pathlib import Path
 
-from werkzeug.serving import make_server
-
 from deltasync.demo.playground import Playground
 from deltasync.demo.playground_routes import playground_app
 from deltasync.demo.processes import ServiceProcess
 from shared.database import Database
+from shared.service.loopback import served
 
 
 def run(folder: Path) -> bool:
@@ -28,18 +26,9 @@ def run(folder: Path) -> bool:
             playground = Playground(producer, consumer, here, there)
             for title in ("Minutes of the harbour council", "Annual report of the library"):
                 playground.save(None, title)
-            logging.getLogger("werkzeug").setLevel(logging.ERROR)
-            app = playground_app(playground, token, Database(folder / "playground.sqlite"))
-            server = make_server("127.0.0.1", 0, app, threaded=True)
-            threading.Thread(target=server.serve_forever, daemon=True).start()
-            places = {
-                "Playground": f"http://127.0.0.1:{server.port}",
-                "Producer": producer.url,
-                "Consumer": consumer.url,
-            }
-            for name, url in places.items():
-                print(f"{name + ':':<12}{url}/sign-in#token={token}")
-            print("\nEach link signs you in. Ctrl+C ends the demo, and removes its data.", flush=True)
-            ended.wait()
-            server.shutdown()
+            with served(playground_app(playground, token, Database(folder / "playground.sqlite"))) as address:
+                for name, url in {"Playground": address, "Producer": producer.url, "Consumer": consumer.url}.items():
+                    print(f"{name + ':':<12}{url}/sign-in#token={token}")
+                print("\nEach link signs you in. Ctrl+C ends the demo, and removes its data.", flush=True)
+                ended.wait()
     return True

@@ -15,12 +15,12 @@ from shared.changes import Position
 from shared.database import Database
 from shared.errors import BadInput, DeltasyncError
 from shared.journal.tables import blocks, logs
-from shared.service.folder import FORMAT, DataFolder
+from shared.service.folder import FORMAT, LAST_STATUS, DataFolder
 
 MAGIC = b"deltasync backup\n"
 READ_BYTES = 1 << 20
 # These tell of one folder or process, not of the service.
-_OF_THE_FOLDER = ("format.json", "service.json")
+_OF_THE_FOLDER = ("format.json", "service.json", LAST_STATUS)
 
 
 class Heading(Struct, tag="heading"):

@@ -75,6 +75,11 @@ class Readers:
             if reader["expires"] > time.time()
         }
 
+    def next_expiry(self) -> float | None:
+        """When the first of the saved readers leaves the status."""
+        query = sql.select(sql.func.min(readers.c.expires)).where(readers.c.expires > time.time())
+        return self._database.rows(query)[0][0]  # type: ignore[no-any-return]
+
     def save(self) -> None:
         with self._lock:
             rows = list(self._unsaved.values())

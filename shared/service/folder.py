@@ -20,6 +20,7 @@ LOCK_SECONDS = 3.0  # a service that was just killed may hold it a moment longer
 HOLD_SECONDS = 60.0  # for a service to finish its requests
 HOLD_POLL_SECONDS = 0.2
 RESTORED = "restored"  # the name of a note
+LAST_STATUS = "status.json"
 
 
 class Busy(DeltasyncError):
@@ -61,7 +62,8 @@ class DataFolder:
         """Become the one process that writes here, until it ends or calls `release`."""
         self.make(role)
         self._lock = self._locked("lock", seconds)
-        (self.path / "service.json").unlink(missing_ok=True)
+        for name in ("service.json", LAST_STATUS):
+            (self.path / name).unlink(missing_ok=True)
 
     @contextmanager
     def held(self) -> Iterator[None]:
@@ -73,6 +75,7 @@ class DataFolder:
             if not self.service_url():
                 stack.callback(os.close, self._locked("lock", LOCK_SECONDS))
             stack.callback(os.close, self._locked("serving.lock", HOLD_SECONDS))
+            (self.path / LAST_STATUS).unlink(missing_ok=True)
             yield
 
     def begin_serving(self) -> None:

@@ -11,9 +11,10 @@ import sys
 import tempfile
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
+import msgspec
 from gunicorn.app.base import BaseApplication
 from gunicorn.arbiter import Arbiter
 from gunicorn.workers.gthread import ThreadWorker
@@ -21,6 +22,7 @@ from gunicorn.workers.gthread import ThreadWorker
 from shared import tls
 from shared.errors import BadInput, DeltasyncError
 from shared.limits import LONG_POLLS
+from shared.service import resting
 from shared.service.folder import DataFolder
 from shared.service.logs import set_up_logging
 from shared.service.node import STOP_SECONDS, Node
@@ -60,6 +62,8 @@ def opened(kind: type[N], settings: NodeSettings, *, lock: bool = True) -> Itera
             yield node
         finally:
             node.stop()
+        if lock:
+            _keep_status(kind, settings, folder)
     finally:
         folder.release()
 
@@ -72,6 +76,13 @@ def serve(kind: type[Node], settings: NodeSettings) -> None:
     trial.save_settings()
     trial.stop()
     _Server(kind, settings, folder).run()
+
+
+def _keep_status(kind: type[Node], settings: NodeSettings, folder: DataFolder) -> None:
+    """Whatever goes wrong here, `deltasync status` will meet and report."""
+    if not settings.database:
+        with suppress(DeltasyncError, OSError, msgspec.ValidationError):
+            resting.work_out(folder, kind, type(settings))
 
 
 def _tls_options(https: HttpsSettings) -> dict[str, Any]:
@@ -131,7 +142,7 @@ class _Server(BaseApplication):  # type: ignore[misc]
             "control_socket_disable": True,
             "when_ready": self._publish_address,
             "worker_exit": self._stop,
-            "on_exit": lambda _: self.folder.release(),
+            "on_exit": self._leave,
         }
         for name, value in options.items():
             if name in self.cfg.settings:
@@ -162,6 +173,10 @@ class _Server(BaseApplication):  # type: ignore[misc]
         self.local_address = local.getsockname() if self.cfg.is_ssl else None
         self.folder.write("service.json", {"url": _url("http", local), "public_url": url, "pid": os.getpid()})
         log.info("the %s serves at %s; its tokens are in %s", self.kind.role, url, self.folder.path / "tokens")
+
+    def _leave(self, _: Arbiter) -> None:
+        _keep_status(self.kind, self.settings, self.folder)
+        self.folder.release()
 
     def _die_with_master(self) -> None:
         """An orphan would keep the port and the folder's lock from the next start."""

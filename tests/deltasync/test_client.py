@@ -12,10 +12,11 @@ from hypothesis import strategies as st
 from deltasync.client import IRI, BadInput, Blank, Client, Diverged, Literal, Outage, Position, Refused, to_rdflib
 from shared.feed import pages
 from shared.journal import gaps
+from shared.service.loopback import served
 from shared.terms import XSD
 from tests.support.data import EX, inserting, quad, record
 from tests.support.programs import ROOT, free_port
-from tests.support.serving import served, token_of
+from tests.support.serving import token_of
 
 A, P, G = IRI(EX + "a"), IRI(EX + "p"), IRI(EX + "g")
 LITERALS = st.one_of(

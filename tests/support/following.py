@@ -1,27 +1,11 @@
 """A producer and its consumers in this process, over real HTTP, doing their work only when a test says so."""
 
-import contextlib
-import logging
 import re
-import threading
-
-from werkzeug.serving import make_server
 
 from shared.history.triples import History
+from shared.service.loopback import served
 from shared.vocabulary import DE
 from tests.support.data import contents, inserting, record
-
-
-@contextlib.contextmanager
-def served(app):
-    logging.getLogger("werkzeug").setLevel(logging.ERROR)
-    server = make_server("127.0.0.1", 0, app, threaded=True)
-    threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-    try:
-        yield f"http://127.0.0.1:{server.port}"
-    finally:
-        server.shutdown()
-        server.server_close()
 
 
 class Source:

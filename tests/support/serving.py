@@ -2,29 +2,9 @@
 
 import contextlib
 import pkgutil
-import threading
-
-from werkzeug.serving import WSGIRequestHandler, make_server
 
 from deltasync.reach import SERVICES
 from shared.service.folder import DataFolder
-
-
-class _Quiet(WSGIRequestHandler):
-    def log(self, *_):
-        pass
-
-
-@contextlib.contextmanager
-def served(app, port=0):
-    """The app's address on loopback."""
-    server = make_server("127.0.0.1", port, app, threaded=True, request_handler=_Quiet)
-    threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-    try:
-        yield f"http://127.0.0.1:{server.port}"
-    finally:
-        server.shutdown()
-        server.server_close()
 
 
 @contextlib.contextmanager

@@ -11,9 +11,9 @@ from shared.changesets import ChangeSet
 from shared.errors import BadInput, Diverged, Outage, Refused
 from shared.journal import gaps
 from shared.journal.state import state_at
+from shared.service.loopback import served
 from tests.support.data import EX, contents, deleting, inserting, quad, record
 from tests.support.lblod import TheirProducer, jobs, serving, triples_of, turtle
-from tests.support.serving import served
 
 
 @pytest.fixture

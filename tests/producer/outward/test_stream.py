@@ -9,11 +9,11 @@ from producer.outward import entities
 from producer.outward.stream import LDES, TOMBSTONE, TREE, VERSION_OF, VERSION_TIME
 from shared.changesets import ChangeSet
 from shared.journal import gaps
+from shared.service.loopback import served
 from shared.terms import TYPE, from_oxigraph
 from tests.support.data import EX, deleting, inserting, quad, record, typed
 from tests.support.lblod import TheirConsumer, triples_of
 from tests.support.programs import need
-from tests.support.serving import served
 
 TURTLE, JSON_LD = "text/turtle", "application/ld+json"
 

@@ -3,7 +3,7 @@ import time
 
 import pytest
 
-from tests.support.serving import served
+from shared.service.loopback import served
 
 
 @pytest.fixture

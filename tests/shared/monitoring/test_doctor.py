@@ -7,9 +7,10 @@ import requests
 from consumer.lblod.settings import LblodSettings
 from producer.reconcile.settings import ReconcileSettings
 from shared.changesets import ChangeSet
+from shared.service.loopback import served
 from tests.support.data import body, inserting, quad, record
 from tests.support.programs import deltasync, free_port
-from tests.support.serving import client_of, served, token_of
+from tests.support.serving import client_of, token_of
 from tests.support.virtuoso import Virtuoso
 
 

@@ -2,8 +2,9 @@ import contextlib
 
 import pytest
 
+from shared.service.loopback import served
 from tests.support.browser import chromium, sign_in, tab
-from tests.support.serving import served, token_of
+from tests.support.serving import token_of
 
 
 @pytest.fixture(scope="module")

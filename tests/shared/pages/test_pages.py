@@ -14,12 +14,13 @@ from shared import events
 from shared.aside import Item
 from shared.changesets import ChangeSet
 from shared.errors import Refused
+from shared.service.loopback import served
 from shared.transfer.settings import TransferSettings
 from tests.support.archives import Archives
 from tests.support.browser import expect, overflows, sign_in
 from tests.support.data import EX, deleting, inserting, quad, record
 from tests.support.programs import DELTASYNC, environment, free_port, need
-from tests.support.serving import any_node, client_of, served, token_of
+from tests.support.serving import any_node, client_of, token_of
 
 MARKUP = "<img src=x onerror=alert(1)></td><b>bold</b>"
 
@@ -142,12 +143,13 @@ def test_history_by_resource_graph_and_time_and_a_state_at_any_point(visit, node
     search(Resource=EX + "a")
     rows(page).get_by_role("link", name="example.org/a").first.click()
 
-    expect(rows(page)).to_contain_text(["final"])
+    expect(page.get_by_role("heading", name="State now")).to_be_visible()
+    expect(rows(page)).to_have_text([re.compile("final")])
     page.get_by_role("link", name="Change 2", exact=True).click()
-    expect(rows(page)).to_contain_text(["draft", "kept"])
+    expect(rows(page)).to_have_text([re.compile("draft"), re.compile("kept")])
     page.get_by_label("At a change or time").fill("3")
     page.keyboard.press("Enter")
-    expect(rows(page)).to_contain_text(["final", "kept"])
+    expect(rows(page)).to_have_text([re.compile("final"), re.compile("kept")])
 
 
 def test_retrying_what_is_set_aside_by_keyboard(visit, node):

@@ -5,8 +5,9 @@ import pytest
 
 from shared.errors import DeltasyncError, Diverged
 from shared.service.folder import Busy, DataFolder
+from shared.service.loopback import served
 from tests.support.data import EX, inserting, quad, record
-from tests.support.following import call, served
+from tests.support.following import call
 
 
 @pytest.mark.guarantee(8)

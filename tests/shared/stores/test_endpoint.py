@@ -2,8 +2,8 @@ import flask
 import pytest
 
 from shared.errors import Outage
+from shared.service.loopback import served
 from shared.stores.endpoint import DEADLOCK_ATTEMPTS, Endpoint
-from tests.support.serving import served
 
 DEADLOCK = "Virtuoso 40001 Error SR172: Transaction deadlocked", 500
 ANSWER = {"results": {"bindings": [{"s": {"type": "uri", "value": "urn:a"}}]}}

@@ -9,12 +9,13 @@ from shared import changes
 from shared.changes import Commit, Position, Run, chain
 from shared.errors import Diverged, Refused
 from shared.history.claim import holds_anything
+from shared.history.lookups import lookup_for
 from shared.history.triples import History
 from shared.journal.blocks import BLOCK_CHARACTERS
 from shared.spool import Spool
 from shared.stores.protocol import Store
-from shared.terms import Term, value_of
-from shared.vocabulary import DE, HISTORY_GRAPH, NIL, POSITIONS
+from shared.terms import value_of
+from shared.vocabulary import DE, HISTORY_GRAPH, POSITIONS
 
 PAGE_CHANGES = 1000
 PAGES_AT_ONCE = 3
@@ -41,12 +42,10 @@ def logs_in(store: Store) -> dict[str, list[Position]]:
 
 
 class HistoryReader:
-    """Asks for changes by their IRIs, so it needs no sorting or offsets, which Virtuoso refuses past its row cap."""
-
     def __init__(self, store: Store, log: str) -> None:
-        self._store, own = store, History(log, first=False)
+        own = History(log, first=False)
         self.history = own if holds_anything(store, own.graph) else History(log)
-        self._size = PAGE_CHANGES
+        self._lookup, self._size = lookup_for(store, self.history), PAGE_CHANGES
 
     def runs(self, after: Position) -> Iterator[Run]:
         """Whole commits from there to the graph's end. Raises `Incomplete` where it has more that cannot be used."""
@@ -79,15 +78,15 @@ class HistoryReader:
         """Every number up to the last that the graph knows of before a page without any."""
         with ThreadPoolExecutor(PAGES_AT_ONCE) as pool:
             pages: deque[Future[_Page]] = deque()
-            asked = first
+            asked, ahead = first, 1
             while True:
-                while len(pages) < PAGES_AT_ONCE:
+                while len(pages) < ahead:
                     pages.append(pool.submit(self._page, range(asked, asked + PAGE_CHANGES)))
                     asked += PAGE_CHANGES
                 texts, commits = pages.popleft().result()
                 if not texts and not commits:
                     return
-                last = max([*texts, *commits])
+                last, ahead = max([*texts, *commits]), PAGES_AT_ONCE if len(texts) == PAGE_CHANGES else 1
                 yield from ((each, texts.get(each), commits.get(each)) for each in range(first, last + 1))
                 first = last + 1
 
@@ -96,39 +95,12 @@ class HistoryReader:
         commits: dict[int, Commit] = {}
         while some := numbers[: self._size]:
             try:
-                texts |= self._texts(some)
-                commits |= self._commits(some)
+                found, records = self._lookup.page(some)
+                texts |= found
+                commits |= {commit.first: commit for commit in map(self.history.read_commit, records) if commit}
                 numbers = numbers[len(some) :]
             except Refused:  # a lower row cap than Virtuoso's usual one, or an answer that is too large
                 if len(some) == 1:
                     raise
                 self._size = len(some) // 2
         return texts, commits
-
-    def _texts(self, numbers: range) -> dict[int, str]:
-        subjects = {self.history.change_iri(number): number for number in numbers}
-        query = (
-            f"PREFIX de: <{DE}> SELECT ?c ?g ?s ?p ?old ?new ?oldText ?newText ?about WHERE {{ "
-            f"VALUES ?c {{ {' '.join(subjects)} }} GRAPH {self.history.graph} {{ "
-            "?c de:graph ?g; de:aboutURI ?s; de:aboutProp ?p; de:oldValue ?old; de:newValue ?new "
-            "OPTIONAL { ?c de:oldText ?oldText } OPTIONAL { ?c de:newText ?newText } "
-            "OPTIONAL { ?c de:aboutText ?about } } }"
-        )
-        return {subjects[row["c"]]: _text(row) for row in self._store.select(query)}
-
-    def _commits(self, numbers: range) -> dict[int, Commit]:
-        subjects = " ".join(map(self.history.commit_iri, numbers))
-        query = f"SELECT ?o WHERE {{ VALUES ?c {{ {subjects} }} GRAPH {self.history.graph} {{ ?c <{DE}commit> ?o }} }}"
-        found = (self.history.read_commit(value_of(row["o"])) for row in self._store.select(query))
-        return {commit.first: commit for commit in found if commit}
-
-
-def _text(row: dict[str, Term]) -> str:
-    subject, predicate, graph = value_of(row["about"]).split(" ") if "about" in row else (row["s"], row["p"], row["g"])
-
-    def quad(side: str) -> str:
-        value = value_of(row[f"{side}Text"]) if f"{side}Text" in row else row[side] != NIL and row[side]
-        return f"{subject} {predicate} {value} {graph}" if value else ""
-
-    old, new = quad("old"), quad("new")
-    return changes.update(old, new) if old and new else changes.delete(old) if old else changes.insert(new)

@@ -22,9 +22,9 @@ _NUMBER = "<LONG::bif:iri_id_num>(?s)"
 _BY_GRAPH = 'GRAPH ?g { ?s ?p ?o OPTION (TABLE_OPTION "index G") }'
 # Turtle writes integers, decimals and doubles alike as bare numbers.
 _COLUMNS = "?s ?p ?o ?g (IF(isNumeric(?o), DATATYPE(?o), 0) AS ?t)"
-_BINDING = r' *res:binding \[ res:variable "{}" ; res:value (.*) \] '
-_SOLUTION = re.compile(r"res:solution \[\n" + ";\n".join(map(_BINDING.format, "spogt")) + r"\] \.\n")
-_PREFIX = re.compile(r"\n@prefix ([\w.-]*):\s+<(.*)> \.")
+BINDING = r' *res:binding \[ res:variable "{}" ; res:value (.*) \] '
+_SOLUTION = re.compile(r"res:solution \[\n" + ";\n".join(map(BINDING.format, "spogt")) + r"\] \.\n")
+PREFIX = re.compile(r"\n@prefix ([\w.-]*):\s+<(.*)> \.")
 _DURATIONS = tuple(f"<{XSD}{name}>" for name in DURATION_TYPES)
 
 
@@ -79,8 +79,8 @@ class VirtuosoReader(SparqlReader):
             raise Cut(f"{public_url(self._endpoint.url)} has more quads for one page than expected")
         if "res:ResultSet" not in text[:500] or len(rows) != text.count("res:solution [\n") or text[-2:] != ".\n":
             raise Refused(f"{public_url(self._endpoint.url)} gave an answer that is not whole")
-        names = _Names(dict(_PREFIX.findall("\n" + text)))
-        value = partial(_value, names)
+        names = Names(dict(PREFIX.findall("\n" + text)))
+        value = partial(term_of, names)
         quads = [f"{names[s]} {names[p]} {value(o, t)} {names[g]}" for s, p, o, g, t in rows]
         if "uration" in text and len(others := [quad for quad in quads if not _is_duration(quad)]) < len(quads):
             # Virtuoso's Turtle garbles negative durations and fractions of a second.
@@ -102,7 +102,7 @@ class VirtuosoReader(SparqlReader):
             yield clause.replace("{ <nodeID:", "{ <urn:deltasync:none> <nodeID:")
 
 
-class _Names(dict[str, Term]):
+class Names(dict[str, Term]):
     """The term for each IRI or blank node, as one answer abbreviates it."""
 
     def __init__(self, prefixes: dict[str, str]) -> None:
@@ -124,7 +124,7 @@ def _is_duration(quad: Quad) -> bool:
     return quad[: quad.rindex(" ")].rpartition('"^^')[2] in _DURATIONS
 
 
-def _value(names: _Names, value: str, number_type: str) -> Term:
+def term_of(names: Names, value: str, number_type: str) -> Term:
     if number_type != "0":
         number = value.lstrip('"').partition('"')[0]  # bare, quoted or, for an infinite float, quoted twice
         return from_virtuoso(f'"{number}"^^{names[number_type]}')

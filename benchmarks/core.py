@@ -3,17 +3,12 @@
 python -m benchmarks.core [ROW...]
 """
 
-import contextlib
-import io
 import statistics
-import sys
-import tempfile
 import time
 from itertools import islice
-from pathlib import Path
 
 from benchmarks.baseline import baseline, history_baseline, send
-from benchmarks.measuring import catch_up, cpu_seconds, cpu_since, up_to
+from benchmarks.measuring import catch_up, cpu_seconds, cpu_since, run, say, up_to
 from deltasync.demo.processes import wait_until
 from deltasync.demo.workload import Workload, delta_json
 from deltasync.reach import Service
@@ -21,8 +16,6 @@ from shared.changesets import ChangeSet
 from shared.stores.endpoint import Endpoint
 from shared.stores.protocol import as_update
 from tests.support.data import quad
-from tests.support.services import Services
-from tests.support.virtuoso import Virtuoso
 
 CHANGES = 250_000
 
@@ -30,7 +23,7 @@ CHANGES = 250_000
 def report(name, ours, theirs, ratio, target, note, *, most=False):
     met = ratio <= target if most else ratio >= target
     verdict = f"{ratio:.3g}x, target {'at most' if most else 'at least'} {target}x: {'met' if met else 'SHORT'}"
-    print(f"{name}: {ours} against {theirs} = {verdict}\n    {note}", file=sys.__stdout__, flush=True)
+    say(f"{name}: {ours} against {theirs} = {verdict}\n    {note}")
 
 
 class Rows:
@@ -132,12 +125,4 @@ class Rows:
 ROWS = ["producer", "latency", "edits", "wire", "graphs", "outage", "imports", "cautious", "tenfold"]
 
 if __name__ == "__main__":
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        Virtuoso(Path(folder) / "virtuoso", buffers=340_000) as virtuoso,
-        contextlib.redirect_stdout(io.StringIO()),  # the services' logs
-        Services(Path(folder)) as services,
-    ):
-        rows = Rows(services, virtuoso.url)
-        for row in sys.argv[1:] or ROWS:
-            getattr(rows, row)()
+    run(Rows, ROWS)

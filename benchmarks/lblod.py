@@ -3,20 +3,15 @@
 python -m benchmarks.lblod [ROW...]
 """
 
-import contextlib
 import functools
-import io
 import json
 import re
-import sys
-import tempfile
 import time
 from itertools import islice
-from pathlib import Path
 
 from benchmarks.baseline import baseline
 from benchmarks.core import report
-from benchmarks.measuring import CatchUp, fill, peak_memory, up_to
+from benchmarks.measuring import CatchUp, fill, peak_memory, run, say, up_to
 from deltasync.demo.processes import wait_until
 from deltasync.demo.workload import Workload
 from shared.changes import iso_time
@@ -25,8 +20,6 @@ from shared.lblod import milliseconds_of
 from shared.stores.endpoint import Endpoint
 from shared.terms import graph_of
 from tests.support.programs import free_port, need, running
-from tests.support.services import Services
-from tests.support.virtuoso import Virtuoso
 
 CHANGES = 250_000
 # The most that lblod's producer puts into a file and into a list.
@@ -92,10 +85,10 @@ class Rows:
                 page = producer.api.request("GET", f"/{path}").text
                 members += page.count("tree#member>")
                 path = (link := re.search(r"tree#node> <(.*?)>", page)) and link[1]
-            self._print(f"{name}: {members:,} versions of {last:,} changes in {time.perf_counter() - began:.1f} s")
+            say(f"{name}: {members:,} versions of {last:,} changes in {time.perf_counter() - began:.1f} s")
         began = time.perf_counter()
         dump = producer.api.request("GET", f"/files/{producer.api.get('/datasets')['data'][0]['id']}/download").text
-        self._print(f"Dump: {len(dump.splitlines()):,} triples in {time.perf_counter() - began:.1f} s")
+        say(f"Dump: {len(dump.splitlines()):,} triples in {time.perf_counter() - began:.1f} s")
         producer.stop()
 
     def _from_nginx(self, name, title):
@@ -145,17 +138,6 @@ class Rows:
         consumer.stop()
         report(title, f"{ours.rate:,.0f}/s", f"{theirs:,.0f}/s", ours.rate / theirs, 15, ours)
 
-    def _print(self, line):
-        print(line, file=sys.__stdout__, flush=True)
-
 
 if __name__ == "__main__":
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        Virtuoso(Path(folder) / "virtuoso", buffers=340_000) as virtuoso,
-        contextlib.redirect_stdout(io.StringIO()),  # the services' logs
-        Services(Path(folder)) as services,
-    ):
-        rows = Rows(services, virtuoso.url)
-        for row in sys.argv[1:] or ["files", "takeover", "ours", "outward"]:
-            getattr(rows, row)()
+    run(Rows, ["files", "takeover", "ours", "outward"])

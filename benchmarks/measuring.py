@@ -1,8 +1,13 @@
 """What the benchmarks of replication share."""
 
+import contextlib
+import io
+import sys
+import tempfile
 import time
 from dataclasses import dataclass
 from itertools import islice
+from pathlib import Path
 
 import psutil
 
@@ -12,6 +17,8 @@ from shared.database import Database
 from shared.journal.draft import Draft
 from shared.journal.journal import Journal
 from tests.support.programs import closed_port
+from tests.support.services import Services
+from tests.support.virtuoso import Virtuoso
 
 
 @dataclass
@@ -31,6 +38,23 @@ class CatchUp:
         history = f", history complete after {self.complete:.1f} s" if self.complete else ""
         figures = f"{self.changes:,} changes current after {self.current:.1f} s{history}, {self.peak / 1e6:.0f} MB"
         return f"{figures}; {self.spent}" if self.spent else figures
+
+
+def run(kind, names):
+    """Calls the methods of `kind` that the command line names, or else those, with one Virtuoso for all."""
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Virtuoso(Path(folder) / "virtuoso", buffers=340_000) as virtuoso,
+        contextlib.redirect_stdout(io.StringIO()),  # the services' logs
+        Services(Path(folder)) as services,
+    ):
+        rows = kind(services, virtuoso.url)
+        for name in sys.argv[1:] or names:
+            getattr(rows, name)()
+
+
+def say(line):
+    print(line, file=sys.__stdout__, flush=True)
 
 
 def up_to(change_sets, changes):

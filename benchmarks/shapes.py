@@ -160,9 +160,8 @@ class Rows:
             began = time.perf_counter()
             producer.http("POST", "/delta", "webhook", data=body).raise_for_status()
             seconds, peak = time.perf_counter() - began, peak_memory(producer)
-        say(
-            f"large_body: alone {alone:.1f} s, ours {seconds:.1f} s\n    {len(body) / 1e6:.0f} MB, peak {peak / 1e6:.0f} MB"
-        )
+        say(f"large_body: alone {alone:.1f} s, ours {seconds:.1f} s")
+        say(f"    {len(body) / 1e6:.0f} MB, with a peak of {peak / 1e6:.0f} MB")
 
 
 async def _post_all(producer, bodies, senders):

@@ -10,11 +10,11 @@ from msgspec.structs import replace
 
 from shared.changes import UPDATE_MARK, Commit, Position, Run, chain, count_changes
 from shared.errors import Diverged, Outage
+from shared.feed.syntax import QUAD_PATTERN, matcher
 from shared.feed.view import View
 from shared.journal.blocks import RUN_PREFIX, format_run, parse_run, split_runs
 from shared.journal.journal import WHOLE_VIEW, Journal, in_blocks
 from shared.limits import QUAD_BYTES
-from shared.terms import IRI_PATTERN, LANGUAGE_PATTERN, STRING_PATTERN
 
 MEDIA_TYPE = "application/rdf-patch"
 PAGE_CHANGES = 20_000
@@ -23,13 +23,8 @@ _POSITION = r"<urn:deltasync:([0-9a-f]{32}):([0-9]{1,18}):([0-9a-f]{64})>"
 _HEADER = re.compile(rf'H id {_POSITION} \.\nH prev {_POSITION} \.\nH view "(\w+)" \.\nH full "([01])" \.\nTX \.\n')
 _HEADER_CHARACTERS = 400
 _END = "TC .\n# sha256 "
-QUAD_PATTERN = (
-    rf"{IRI_PATTERN} {IRI_PATTERN} "
-    rf"(?:{IRI_PATTERN}|{STRING_PATTERN}(?:@{LANGUAGE_PATTERN}|\^\^{IRI_PATTERN})?+) {IRI_PATTERN} \."
-)
-# Rows go into SPARQL as they are, so nothing else may pass for one.
 _CHANGE = rf"A {QUAD_PATTERN}\n|D {QUAD_PATTERN}(?:\n|{UPDATE_MARK}A {QUAD_PATTERN}\n)"
-_RUNS = re.compile(rf"(?:{RUN_PREFIX}[-\w ]++\n(?:{_CHANGE})*+)++")
+_are_runs = matcher(rf"(?:{RUN_PREFIX}[-\w ]+\n(?:{_CHANGE})*)+")
 
 
 @dataclass(frozen=True)
@@ -105,9 +100,9 @@ def _run_texts(heading: str, chunks: Iterable[str]) -> Iterator[tuple[list[str],
     digest = hashlib.sha256(heading.encode())
 
     def runs_of(text: str) -> list[tuple[list[str], str]]:
-        if not _RUNS.fullmatch(text):
+        if not _are_runs(data := text.encode()):
             raise Outage("the page holds a row that is no plain RDF Patch")
-        digest.update(text.encode())
+        digest.update(data)
         return split_runs(text)
 
     held = ""

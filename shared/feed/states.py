@@ -1,6 +1,5 @@
 """Asks another service for its log's states. `docs/retention.md` describes what travels."""
 
-import re
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
@@ -14,7 +13,7 @@ from shared import identity
 from shared.changes import Commit, Position
 from shared.errors import Outage, Refused
 from shared.feed.offers import Choice
-from shared.feed.pages import QUAD_PATTERN
+from shared.feed.syntax import QUAD_PATTERN, matcher
 from shared.journal.journal import Journal
 from shared.journal.parts import PUSHED, Part, describe
 from shared.journal.snapshots import Snapshot, Snapshots
@@ -23,8 +22,7 @@ T = TypeVar("T")
 
 ASK_AGAIN_SECONDS = 0.2
 
-# Quads go into SPARQL as they are, so nothing else may pass for one.
-_LINES = re.compile(rf"(?:{QUAD_PATTERN}(?:{PUSHED})?+\n)++")
+_are_lines = matcher(rf"(?:{QUAD_PATTERN}(?:{PUSHED})?\n)+")
 
 
 class Manifest(msgspec.Struct):
@@ -89,7 +87,7 @@ class StateClient:
                     data += more
                 if describe(part.bucket, bytes(data)) != part:
                     raise Outage("the snapshot was cut short or damaged on its way")
-                if not _LINES.fullmatch(data.decode()):
+                if not (data.decode() and _are_lines(bytes(data))):
                     raise Outage("the snapshot holds a line that is no plain quad")
                 yield part, bytes(data)
 

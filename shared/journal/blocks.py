@@ -8,6 +8,7 @@ import zstandard
 from shared.changes import Commit, Run, count_changes
 
 BLOCK_CHARACTERS = 256 << 10
+RECENT_BLOCKS = 48
 RUN_PREFIX = "# commit "
 
 
@@ -52,6 +53,25 @@ def unpack(block: bytes) -> list[Run]:
 
 def merge(blocks: Iterable[bytes]) -> bytes:
     return _codecs.compress(b"".join(map(_codecs.decompress, blocks)))
+
+
+class Recent:
+    """Replay and history read a block right after it is stored, and so are spared unpacking it."""
+
+    def __init__(self) -> None:
+        self._runs: dict[bytes, list[Run]] = {}  # by content, so that no rollback or pruning can outdate it
+
+    def pack(self, runs: list[Run], characters: int) -> bytes:
+        """For one writer at a time."""
+        block = pack(runs)
+        if characters < 2 * BLOCK_CHARACTERS:
+            self._runs[block] = runs
+            if len(self._runs) > RECENT_BLOCKS:
+                del self._runs[next(iter(self._runs))]
+        return block
+
+    def unpack(self, block: bytes) -> list[Run]:
+        return self._runs.get(block) or unpack(block)
 
 
 def tally(block: bytes) -> tuple[int, int, int]:

@@ -72,6 +72,7 @@ class Journal:
         self._closed = False
         self._waiting: list[tuple[Draft, Future[Position]]] = []
         self._turn = threading.Lock()
+        self._recent = codec.Recent()
 
     @classmethod
     def own(cls, database: Database) -> "Journal":
@@ -106,7 +107,7 @@ class Journal:
         most = 1
         while after < until and (found := self.database.rows(_AFTER, log=self.id, after=after, most=most)):
             for block in found:
-                for run in codec.unpack(block.data):
+                for run in self._recent.unpack(block.data):
                     if block.gap:
                         raise Pruned(Position(self.id, run.end, run.commit.hash), awaited=block.gap == AWAITED)
                     if run.end > after:
@@ -262,7 +263,7 @@ class Journal:
         for group, size in in_blocks(runs):
             for indexer in self.indexers:
                 indexer(group)
-            data, last = codec.pack(group), group[-1]
+            data, last = self._recent.pack(group, size), group[-1]
             if loose_size + size >= codec.BLOCK_CHARACTERS:
                 if loose_size:
                     loose = (blocks.c.log == self.id) & (blocks.c.last > loose_after)

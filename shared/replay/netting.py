@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from shared.changes import Row
 from shared.replay.likeness import likeness
-from shared.terms import Quad, split_quad
+from shared.terms import Quad
 
 
 @dataclass
@@ -19,39 +19,36 @@ class Phase:
 
 def net(rows: Sequence[Row]) -> list[Phase]:
     """Usually one phase. More follow only where two spellings of what may be one value must keep their order."""
+    last: dict[Quad, str] = {}  # an IRI has no other spelling, so the last operation on it is all that counts
     deleted: set[Quad] = set()
-    survivors = []
+    literals: list[Row] = []
+    # A subject and predicate is contested if something happens to one of its literals after an insert of one.
+    touched: set[str] = set()
+    contested: set[str] = set()
     for row in reversed(rows):
-        quad = row[2:]
-        if quad not in deleted:  # a delete undoes all that went before it
-            survivors.append(row)
-            if row[0] == "D":
-                deleted.add(quad)
-    survivors.reverse()
-
-    # An IRI has no other spelling, so the last operation on it is all that counts.
-    last: dict[Quad, str] = {}
-    literals: dict[str, list[Row]] = defaultdict(list)
-    for row in survivors:
         if (quote := row.find('"')) < 0:
-            last[row[2:]] = row[0]
-        else:
-            literals[row[2:quote] + row[row.rfind(" ") :]].append(row)
+            last.setdefault(row[2:], row[0])
+        elif not deleted or row[2:] not in deleted:  # a delete undoes all that went before it
+            literals.append(row)
+            slot = row[2:quote]
+            if row[0] == "D":
+                deleted.add(row[2:])
+            elif slot in touched:
+                contested.add(slot)
+            touched.add(slot)
 
-    first = Phase()
-    phases = [first]
-    for quad, operation in last.items():
+    phases = [first := Phase()]
+    for quad, operation in reversed(last.items()):
         (first.inserts if operation == "A" else first.deletes).append(quad)
-    for group in literals.values():
-        if len(group) == 1 or all(row[0] == "D" for row in group[:-1]):
-            for row in group:
-                (first.inserts if row[0] == "A" else first.deletes).append(row[2:])
+    alike: dict[Hashable, list[Row]] = defaultdict(list)
+    for row in reversed(literals):
+        if contested and (slot := row[2 : row.find('"')]) in contested:
+            value, _, graph = row[len(slot) + 2 :].rpartition(" ")
+            alike[slot, graph, likeness(value)].append(row)
         else:
-            alike: dict[Hashable, list[Row]] = defaultdict(list)
-            for row in group:
-                alike[likeness(split_quad(row[2:])[2])].append(row)
-            for some in alike.values():
-                _in_order(some, phases)
+            (first.inserts if row[0] == "A" else first.deletes).append(row[2:])
+    for some in alike.values():
+        _in_order(some, phases)
     return phases
 
 

@@ -102,7 +102,9 @@ def emptiness(store: Store, graphs: Iterable[Term]) -> dict[Term, bool]:
     found: dict[Term, bool] = {}
     graphs = iter(graphs)
     while some := list(islice(graphs, 200)):
-        filled = _filled(store, some)
+        # Virtuoso answers this eight times as fast as which of them are filled, and a new replica has none.
+        query = f"SELECT ?g WHERE {{ VALUES ?g {{ {' '.join(some)} }} GRAPH ?g {{ ?s ?p ?o }} }} LIMIT 1"
+        filled = _filled(store, some) if store.select(query) else set()
         if not filled.issubset(some):  # Virtuoso answers with a long name shortened
             filled = {graph for graph in some if _filled(store, [graph])}
         found |= {graph: graph not in filled for graph in some}

@@ -33,10 +33,11 @@ _ALIKE = {
     "long": r"0|-?[1-9][0-9]{0,14}",
     "nonNegativeInteger": r"0|[1-9][0-9]{0,14}",
     "decimal": r"-?[0-9]{1,9}(?:\.[0-9]{1,9})?",
-    "double": r"-?[0-9]{1,9}(?:\.[0-9]{1,17})?",
+    "double": r"-?[0-9]{1,9}(?:\.[0-9]{1,17})?(?:[eE][+-]?[0-9]{1,2})?",
     "boolean": "true|false|0|1",
+    "gYear": "[12][0-9]{3}",
     "date": _DAY + _ZONE,
-    "dateTime": _DAY + r"T(?:[01][0-9]|2[0-3]):[0-5][0-9]:[0-5][0-9](?:\.[0-9]{3})?" + _ZONE,
+    "dateTime": _DAY + r"T(?:[01][0-9]|2[0-3]):[0-5][0-9]:[0-5][0-9](?:\.[0-9]{1,6})?" + _ZONE,
     "string": ".*",
     "anyURI": ".*",
 }
@@ -71,14 +72,21 @@ class VirtuosoStore(SparqlStore):
         self.name = "Virtuoso" if self.fast_path else "Virtuoso, without its Graph Store route"
 
     def inserts(self, quads: Sequence[Quad]) -> Iterator[Batch]:
-        loaded: list[Quad] = []
         compiled: list[Quad] = []
-        for quad in quads:
-            (loaded if self.fast_path and loads_alike(quad) else compiled).append(quad)
+
+        def loaded(some: Sequence[Quad]) -> list[Quad]:
+            alike: list[Quad] = []
+            for quad in some:
+                (alike if self.fast_path and loads_alike(quad) else compiled).append(quad)
+            return alike
+
         if self.many_graphs:
-            yield from batches(self._load_quads, loaded, LOAD_QUADS, LOAD_CHARACTERS)
+            for start in range(0, len(quads), LOAD_QUADS):  # the store works on one while the next is sorted out
+                yield from batches(
+                    self._load_quads, loaded(quads[start : start + LOAD_QUADS]), LOAD_QUADS, LOAD_CHARACTERS
+                )
         else:
-            for graph, some in by_graph(loaded).items():
+            for graph, some in by_graph(loaded(quads)).items():
                 if len(some) < FEWEST_LOADED:
                     compiled += some
                 else:

@@ -93,8 +93,10 @@ def test_the_loader_and_sparql_agree_on_every_value_that_is_loaded(each_virtuoso
         time = f"{chance.randrange(24):02}:{chance.randrange(60):02}:{chance.randrange(60):02}"
         yield from (typed(sign + digits(18), name) for name in ("integer", "int", "long", "nonNegativeInteger"))
         yield from (typed(f"{sign}{digits(10)}.{digits(18)}", name) for name in ("decimal", "double", "float"))
+        yield typed(f"{sign}{digits(2)}.{digits(17)}{chance.choice(['e', 'E', 'E-', 'e+'])}{digits(2)}", "double")
+        yield typed(day[:4], "gYear")
         yield typed(day + zone, "date")
-        yield typed(f"{day}T{time}{chance.choice(['', f'.{chance.randrange(1000):03}'])}{zone}", "dateTime")
+        yield typed(f"{day}T{time}{chance.choice(['', f'.{digits(6):0>{chance.randint(1, 6)}}'])}{zone}", "dateTime")
         yield typed(chance.choice(["true", "false", "0", "1"]), "boolean")
 
     found = connect(Endpoint(each_virtuoso.url))

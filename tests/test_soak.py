@@ -5,25 +5,19 @@ SOAK_ROUNDS makes it longer, and SOAK_SEED chooses other faults: SOAK_ROUNDS=200
 
 import os
 import random
-import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from itertools import chain, islice
 
 import pytest
-import requests
 
-from deltasync.demo.workload import Workload
-from shared.changesets import ChangeSet
-from shared.errors import Outage, Refused
-from shared.retry import retry
 from shared.stores.connect import connect
 from shared.stores.endpoint import Endpoint
-from shared.stores.reading.connect import reader_of
 from shared.stores.reading.spelling import VIRTUOSO
 from shared.terms import graph_of
-from tests.support.data import EX, body, file_quad, inserting, quad, typed
+from tests.support.applications import Stack, data, files_in, insist, send_all, start_undisturbed
+from tests.support.data import EX, quad
 from tests.support.programs import wait_for
 from tests.support.virtuoso import Virtuoso
 
@@ -31,87 +25,6 @@ FAULTS = ["producer", "consumer", "source store", "replica store", "damage", "wi
 ROUNDS = int(os.environ.get("SOAK_ROUNDS", len(FAULTS)))
 SEED = int(os.environ.get("SOAK_SEED", 1))
 PATIENCE = 400  # seconds; on a busy machine reconcile rests for long between its runs
-RESPELLED = [
-    *(typed("true", "boolean"), typed("01", "integer"), typed("1.50", "decimal"), typed("Liège", "string")),
-    *(typed("0.30000000000000004", "double"), typed("2024-05-01T10:00:00.000Z", "dateTime"), '"x"@nl-BE'),
-]
-
-
-class Stack:
-    """Applications that write to the source, and a notifier that drops, repeats and reorders their deltas."""
-
-    def __init__(self, store, files, chance):
-        self.store, self._files, self._chance = store, files, chance
-        self._edits, self._held = Workload(SEED, graphs=3).edits(), []
-
-    def write(self, count):
-        change_sets = list(islice(self._edits, count))
-        for _ in range(count // 4):  # a few quads that come and go, so that order matters
-            number = self._chance.randrange(len(RESPELLED))
-            flickering = [quad("busy", f"p{number}", RESPELLED[number])]
-            change_sets.append(self._chance.choice([ChangeSet(flickering, []), ChangeSet([], flickering)]))
-        name = f"{self._chance.getrandbits(48):x}.bin"
-        (self._files / name).write_bytes(self._chance.randbytes(2000))
-        change_sets.append(inserting(file_quad(name)))
-        for each in change_sets:
-            send_all([*self.store.deletes(each.deletes), *self.store.inserts(each.inserts)])
-            yield each
-
-    def notify(self, producer, change_sets, *, hold=5):
-        for each in change_sets:
-            self._held += [each] * self._chance.choices([0, 1, 2], [15, 70, 15])[0]
-            self.flush(producer, hold)
-
-    def flush(self, producer, hold=0):
-        while len(self._held) > hold:
-            delta = body(self._held.pop(self._chance.randrange(len(self._held))))
-            with suppress(requests.ConnectionError):  # which delta-notifier never retries
-                producer.http("POST", "/delta", "webhook", data=delta)
-
-
-def insist(action, *arguments):
-    """The test's own use of a store runs beside the services' writes, and Virtuoso may end it with any error."""
-
-    def attempt():
-        try:
-            return action(*arguments)
-        except (Refused, AssertionError) as error:
-            raise Outage(str(error)) from error
-
-    return retry(attempt, attempts=20)
-
-
-def send_all(batches):
-    for batch in batches:
-        insist(batch.send, batch.items)
-
-
-def start_undisturbed(virtuoso, *services):
-    """A connection while Virtuoso starts can crash it, so the services stand still until it is up."""
-    time.sleep(1.5)  # for their schedules to meet the outage
-    for service in services:
-        service.process.send_signal(signal.SIGSTOP)
-    try:
-        virtuoso.start()
-    finally:
-        for service in services:
-            service.process.send_signal(signal.SIGCONT)
-
-
-def data(store):
-    return insist(read, reader_of(store))
-
-
-def read(reader):
-    return sorted(chain.from_iterable(reader.quads(graph for graph in reader.graphs() if graph.startswith(f"<{EX}"))))
-
-
-def files_in(folder):
-    found = {}
-    for path in folder.glob("*.bin"):
-        with suppress(FileNotFoundError):  # being replaced
-            found[path.name] = path.read_bytes()
-    return found
 
 
 def damage(store, folder, seed):
@@ -133,7 +46,7 @@ def test_source_and_replica_end_equal_with_no_manual_step(services, tmp_path):
     with ExitStack() as stack, ThreadPoolExecutor() as pool:
         servers = Virtuoso(tmp_path / "source", "7.2.16"), Virtuoso(tmp_path / "replica", "7.2.5")
         source, replica = pool.map(stack.enter_context, servers)
-        applications, store = Stack(connect(Endpoint(source.url)), share, chance), connect(Endpoint(replica.url))
+        applications, store = Stack(connect(Endpoint(source.url)), share, chance, SEED), connect(Endpoint(replica.url))
         assert list(applications.write(150))  # older than the log
         producer = services.producer(
             *("--store", source.url, "--source", source.url, "--files", share),

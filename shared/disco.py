@@ -3,14 +3,15 @@
 import codecs
 import io
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from pyoxigraph import RdfFormat
 
-from shared.errors import BadInput
+from shared.errors import BadInput, TooLarge
+from shared.limits import DISCO_TEXT_BYTES, MB
 from shared.readers.admission import Admission
 from shared.readers.documents import read_document
-from shared.terms import TYPE, Term, split_quad
+from shared.terms import TYPE, Quad, Term, split_quad
 from shared.vocabulary import BLANK_NODES, FILE
 
 RMAP = "http://purl.org/ontology/rmap#"
@@ -36,7 +37,7 @@ def read_disco(body: bytes, content_type: str, name: str) -> list[Triple]:
         raise BadInput(f"{content_type[:100]!r} is no type for a DiSCO; use one of {', '.join(SYNTAXES)}")
     stream, scope, named = io.BytesIO(body.removeprefix(codecs.BOM_UTF8)), name.rpartition("/")[2], f"<{name}>"
     quads = read_document(stream, syntax, Admission(scope, named), scope, name)
-    triples = list(dict.fromkeys(split_quad(quad)[:3] for quad in quads))
+    triples = list(dict.fromkeys(_triples(quads)))
     nodes = [subject for subject, predicate, value in triples if (predicate, value) == (TYPE, DISCO)]
     if len(nodes) != 1:
         raise BadInput(f"a DiSCO has exactly one node of type {DISCO}, and this has {len(nodes)}")
@@ -68,6 +69,14 @@ def check_disco(triples: list[Triple], node: Term) -> None:
 
 def is_blank(term: Term) -> bool:
     return term.startswith(f"<{BLANK_NODES}")
+
+
+def _triples(quads: Iterable[Quad]) -> Iterator[Triple]:
+    size = 0
+    for quad in quads:
+        if (size := size + len(quad)) > DISCO_TEXT_BYTES:
+            raise TooLarge(f"written out in full, the DiSCO is past the limit of {DISCO_TEXT_BYTES // MB} MB")
+        yield split_quad(quad)[:3]
 
 
 def _reached(start: set[Term], statements: Iterable[Triple]) -> set[Term]:

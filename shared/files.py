@@ -17,12 +17,11 @@ from shared.identity import key_of
 from shared.journal.journal import Journal
 from shared.journal.parts import quads_in
 from shared.journal.state import State
+from shared.limits import NAME_CHARACTERS, NAME_PART_BYTES
 from shared.terms import TYPE
 from shared.vocabulary import FILE
 
 STAGING = ".deltasync"
-NAME_CHARACTERS = 600
-PART_BYTES = 255
 
 typings = sql.Table(
     "file_typings",
@@ -58,7 +57,7 @@ def path_in(folder: Path, name: str) -> Path:
 
 def check_name(folder: Path, name: str) -> None:
     parts = name.split("/")
-    too_long = len(name) > NAME_CHARACTERS or any(len(part.encode()) > PART_BYTES for part in parts)
+    too_long = len(name) > NAME_CHARACTERS or any(len(part.encode()) > NAME_PART_BYTES for part in parts)
     if not name or ".." in parts or parts[0] == STAGING or too_long:
         raise BadInput(f"share://{name} is no name of a file inside the files folder")
     # Only a link can lead out, and looking for one takes a tenth of the time of resolving the path.

@@ -15,6 +15,7 @@ import requests
 import urllib3
 
 from shared import tls
+from shared.answers import bound
 from shared.errors import BadInput, DeltasyncError, Outage, Refused
 from shared.service.settings import ClientSettings
 
@@ -57,6 +58,7 @@ class Session(requests.Session):
 
     def __init__(self) -> None:
         super().__init__()
+        self.hooks["response"].append(bound)
         self._private_until: dict[str, float] = {}
 
     def prepare_request(self, request: requests.Request) -> requests.PreparedRequest:

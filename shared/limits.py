@@ -1,14 +1,57 @@
-"""Every limit on what a service takes in. `docs/configuration.md` lists them."""
+"""Every limit on what deltasync takes in. A test holds `docs/limits.md` equal to this."""
 
 MB = 1_000_000
 
+# Changes and files of RDF
 BODY_BYTES = 1024 * MB  # delta-notifier passes on bodies of up to 500 MB
+KEPT_BODIES_BYTES = 2048 * MB
 QUAD_BYTES = 64 * MB
 PUSH_BYTES = 100_000 * MB  # after decompression
 JSON_LD_OBJECT_BYTES = 100 * MB  # its parser holds an object whole, in over twenty times the room
-DISCO_BYTES = 32 * MB
-REQUEST_BYTES = 1 * MB  # any other request, a SPARQL query included
-KEPT_BODIES_BYTES = 2048 * MB
+DELTA_NESTING = 12
+JSON_LD_NESTING = 200  # its parser recurses, and would overflow the stack
+DOCUMENT_NESTING = 2000
+ENTITY_BYTES = 1 * MB
+
+# What small input may grow to
+GROWTH = 500
+GROWTH_FREE_BYTES = 64 * MB
+UNPACKING = 2000  # gzip and zip cannot pass 1,032
+UNPACKING_FREE_BYTES = 1000 * MB
+
+# Requests and answers
+REQUEST_BYTES = 1 * MB
+QUERY_CHARACTERS = 100_000  # each may take a frame of the parser's stack
+QUERIES = 32  # none can be stopped, and the webhook needs threads too
+QUERY_NESTING = 100
 QUERY_RESULT_BYTES = 1024 * MB
 LONG_POLLS = 200
 LONG_POLL_SECONDS = 60
+MOST_READERS = 1000
+MOST_PERIODS = 100_000
+ANSWER_BYTES = 256 * MB  # a change of two of the largest quads fits
+LBLOD_LISTING_BYTES = 100 * MB
+
+# Files and transfers
+NAME_CHARACTERS = 600
+NAME_PART_BYTES = 255
+MOST_BATCHED = 1000
+SHARE_REQUEST_BYTES = 8 * MB
+SHARE_MANIFEST_BYTES = 16 * MB
+MOST_STREAMS = 64
+ADDRESS_CHARACTERS = 16_384
+SETTINGS_FILE_BYTES = 4 * MB
+
+# Bags
+BAG_ENTRIES = 5_000_000
+BAG_MANIFEST_BYTES = 1100 * MB
+BAG_TAG_FILE_BYTES = 16 * MB
+BAG_LINK_HOPS = 40
+BAG_BAD_LINES = 1000
+DPN_RECORD_BYTES = 256_000
+
+# Queue workers
+DISCO_BYTES = 32 * MB
+DISCO_TEXT_BYTES = 256 * MB
+RECORD_ID_BYTES = 2000  # PostgreSQL can index little more
+MOST_MESSAGES = 100_000

@@ -13,8 +13,7 @@ from msgspec import Struct, structs
 from consumer.queues.extras import needing
 from shared.database import Database, tables
 from shared.errors import BadInput, Outage
-
-LONGEST_ID = 2000  # PostgreSQL can index little more
+from shared.limits import RECORD_ID_BYTES
 
 # In lower case, as PostgreSQL folds the old service's names. SQLite ignores case.
 record_info = sql.Table(
@@ -68,7 +67,7 @@ class Registry:
             if absent := set(record_info.c.keys()) - set(columns):
                 raise BadInput(f"the registry's table recordInfo has no column {min(absent)}")
             _BY_URI.create(connection, checkfirst=True)
-        return (self.database.shared and getattr(columns["uri"], "length", None)) or LONGEST_ID
+        return (self.database.shared and getattr(columns["uri"], "length", None)) or RECORD_ID_BYTES
 
     @contextmanager
     def turn(self) -> Iterator[None]:

@@ -11,11 +11,11 @@ from msgspec import Meta, Struct, field
 
 from consumer.queues.extras import needing
 from shared.errors import BadInput
+from shared.limits import MB, MOST_MESSAGES, SETTINGS_FILE_BYTES
 
 with needing("ingestd"):
     import yaml
 
-MOST_MESSAGES = 100_000
 # Offsets and membership are the worker's to manage.
 RESERVED = (
     *("bootstrap.servers", "metadata.broker.list", "group.id", "client.id"),
@@ -56,13 +56,15 @@ class _Loader(yaml.BaseLoader):
         seen = set()
         for key, value in node.value:
             line = f"line {key.start_mark.line + 1}"
-            if ":" in str(key.value):  # the rest may be a password
+            if not isinstance(key, yaml.ScalarNode):
+                raise BadInput(f"{line}: a key must be a word")
+            if ":" in key.value:  # the rest may be a password
                 raise BadInput(f"{line}: a key needs a space after the colon")
             if value.tag.startswith("!"):
                 raise BadInput(f"{line}: {_UNQUOTED}")
-            if str(key.value) in seen:
+            if key.value in seen:
                 raise BadInput(f"{line}: the key `{key.value}` is there twice")
-            seen.add(str(key.value))
+            seen.add(key.value)
         found = super().construct_mapping(node, deep)
         merged = found.pop("<<", [])
         for other in merged if isinstance(merged, list) else [merged]:
@@ -73,6 +75,8 @@ class _Loader(yaml.BaseLoader):
 
 def read_config(path: Path) -> Config:
     try:
+        if path.stat().st_size > SETTINGS_FILE_BYTES:
+            raise BadInput(f"past the limit of {SETTINGS_FILE_BYTES // MB} MB")
         return _config(yaml.load(path.read_bytes(), _Loader))
     except yaml.MarkedYAMLError as error:  # its own text would quote the line, which may hold a password
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
@@ -80,6 +84,8 @@ def read_config(path: Path) -> Config:
         raise BadInput(f"{path}{line}: this is no YAML: {problem}") from None
     except yaml.YAMLError:
         raise BadInput(f"{path} is not text in UTF-8") from None
+    except RecursionError:
+        raise BadInput(f"{path} is nested too deeply") from None
     except OSError as error:
         raise BadInput(f"cannot read the configuration {path}: {error.strerror}") from None
     except (BadInput, msgspec.ValidationError) as error:

@@ -17,7 +17,7 @@ from shared import lblod
 from shared.changes import iso_time
 from shared.errors import BadInput, Diverged, NotFound, Outage, Refused, TooLarge
 from shared.http import CONNECT_SECONDS, Session, new_session, per_thread, public_url, reaching
-from shared.limits import BODY_BYTES, MB, PUSH_BYTES
+from shared.limits import BODY_BYTES, LBLOD_LISTING_BYTES, MB, PUSH_BYTES
 from shared.service.settings import ClientSettings
 
 ANSWER_SECONDS = 120
@@ -82,7 +82,7 @@ class Remote:
     @contextmanager
     def _data(self, path: str, flag: str) -> Iterator[list[Any]]:
         try:
-            with self._get(path, lblod.MEDIA_TYPE, 100 * MB) as body:
+            with self._get(path, lblod.MEDIA_TYPE, LBLOD_LISTING_BYTES) as body:
                 yield msgspec.convert(msgspec.json.decode(body.read())["data"], list[dict[str, Any]])
         except (msgspec.DecodeError, BadInput, LookupError, TypeError, AttributeError, UnicodeDecodeError) as error:
             raise Refused(

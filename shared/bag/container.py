@@ -1,6 +1,7 @@
 """What every form of bag offers: a list of entries, their bytes and their digests."""
 
 import hashlib
+import math
 import os
 import threading
 from abc import ABC, abstractmethod
@@ -11,11 +12,14 @@ from typing import Any, Literal
 
 from shared.bag.findings import Findings
 from shared.errors import TooLarge
+from shared.limits import BAG_ENTRIES, GROWTH, GROWTH_FREE_BYTES, UNPACKING, UNPACKING_FREE_BYTES
 
 CHUNK = 256 << 10  # stays in the processor's cache between reading and hashing
 BATCH = 8 << 20
 SMALL = 16 << 10  # below this, threads spend longer passing the interpreter lock than hashing
-MOST_ENTRIES = 5_000_000
+ENTRY_BYTES = 1000  # about the memory that an entry takes besides its name
+
+_UNPACK = "; unpack it and validate the folder"
 
 ALGORITHMS: dict[str, Callable[..., Any]] = {
     name.replace("_", ""): getattr(hashlib, name) for name in hashlib.algorithms_guaranteed if "shake" not in name
@@ -42,12 +46,14 @@ class Entry:
 
 
 class Container(ABC):
-    """Lists its entries once, without following a link or trusting a name."""
+    """Lists its entries once, without following a link or trusting a name. `size` is that of an archive."""
 
     form: str
 
-    def __init__(self, findings: Findings) -> None:
+    def __init__(self, findings: Findings, size: float = math.inf) -> None:
         self.findings = findings
+        self._memory_left = GROWTH_FREE_BYTES + GROWTH * size
+        self._bytes_left = UNPACKING_FREE_BYTES + UNPACKING * size
         self.entries: list[Entry] = []
 
     @abstractmethod
@@ -57,9 +63,22 @@ class Container(ABC):
     def close(self) -> None: ...
 
     def add(self, entry: Entry) -> None:
-        if len(self.entries) >= MOST_ENTRIES:
-            raise TooLarge(f"the bag has more than {MOST_ENTRIES:,} entries; split it")
+        if len(self.entries) >= BAG_ENTRIES:
+            raise TooLarge(f"the bag has more than {BAG_ENTRIES:,} entries; split it")
+        self.hold(ENTRY_BYTES + len(entry.name) + len(entry.target))
+        self.unpack(entry.size)
         self.entries.append(entry)
+
+    def hold(self, size: int) -> None:
+        """Count names and tag files, which are kept in memory."""
+        self._memory_left -= size
+        if self._memory_left < 0:
+            raise TooLarge(f"its names and tag files are past the limit of {GROWTH} times the archive's size{_UNPACK}")
+
+    def unpack(self, size: int) -> None:
+        self._bytes_left -= size
+        if self._bytes_left < 0:
+            raise TooLarge(f"it unpacks past the limit of {UNPACKING:,} times the archive's size{_UNPACK}")
 
     def digests(self, entries: Sequence[Entry], algorithms: Sequence[str], progress: Progress) -> dict[Entry, Digests]:
         """Read each entry once, on all cores. An entry that is damaged gets a fault and no digests."""

@@ -15,14 +15,14 @@ from pathlib import Path
 from typing import Any
 
 from shared.bag import tags
-from shared.bag.container import Container, Damaged, Entry, Progress
+from shared.bag.container import ENTRY_BYTES, Container, Damaged, Entry, Progress
 from shared.bag.findings import Findings
 from shared.bag.folder import Folder
 from shared.bag.tar import BLOCK, CompressedTar, Tar
 from shared.bag.zip import Zip
 from shared.errors import BadInput, NotFound, TooLarge
+from shared.limits import BAG_LINK_HOPS
 
-MOST_HOPS = 40
 _COMPRESSED: dict[bytes, Callable[..., Any]] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
 
 
@@ -48,6 +48,7 @@ class Contents:
                 self.unusable.add(path)
         for parent in {path.rpartition("/")[0] for path in inside}:
             while parent and parent not in self.folders:
+                container.hold(ENTRY_BYTES + len(parent))
                 self.folders.add(parent)
                 parent = parent.rpartition("/")[0]
         for path in sorted(self.folders & self.files.keys()):
@@ -59,6 +60,7 @@ class Contents:
             return None
         if entry.size > (limit := tags.size_limit(path)):
             raise TooLarge(f"{path} has {entry.size:,} bytes, and the limit is {limit:,}")
+        self.container.hold(entry.size)
         try:
             return b"".join(self.container.chunks(entry))
         except Damaged as error:
@@ -114,7 +116,7 @@ class Contents:
     def _follow(self, path: str, entries: dict[str, Entry]) -> Entry | None:
         link = entry = entries[path]
         problem = "is a link that leads to no file of the bag"
-        for _ in range(MOST_HOPS):
+        for _ in range(BAG_LINK_HOPS):
             if entry.kind == "file":
                 if link.kind == "symlink":
                     self.findings.warn(path, f"is a symbolic link to {entry.name}")

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from shared.bag.findings import Findings
+from shared.errors import TooLarge
+from shared.limits import BAG_BAD_LINES, BAG_ENTRIES, BAG_MANIFEST_BYTES, BAG_TAG_FILE_BYTES
 
 DECLARATION = "bagit.txt"
 INFO = "bag-info.txt"
@@ -16,9 +18,8 @@ FIXITY = "tagmanifest-sha256.txt"
 MANIFEST = re.compile(r"(tag)?manifest-([^/]+)\.txt")
 
 VERSIONS = ("0.93", "0.94", "0.95", "0.96", "0.97", "1.0")
-LARGEST_LIST = 1 << 30
-LARGEST_INFO = 16 << 20
 
+_PIECE = 1 << 16
 _ESCAPES = {"%25": "%", "%0A": "\n", "%0D": "\r"}
 _ESCAPED = re.compile("%25|%0A|%0D", re.IGNORECASE)
 _MANIFEST_LINE = re.compile(r"[ \t]*([0-9A-Fa-f]+)[ \t]+(.+)")
@@ -54,13 +55,13 @@ class Tags(list[tuple[str, str]]):
 def size_limit(path: str) -> int:
     """The most bytes that a tag file may have, or 0 for a file that is never parsed."""
     if path == FETCH or MANIFEST.fullmatch(path):
-        return LARGEST_LIST
-    return LARGEST_INFO if path in (DECLARATION, INFO, OLD_INFO, DPN_INFO) else 0
+        return BAG_MANIFEST_BYTES
+    return BAG_TAG_FILE_BYTES if path in (DECLARATION, INFO, OLD_INFO, DPN_INFO) else 0
 
 
 def lines(text: str) -> list[str]:
     """Unlike `str.splitlines`, this leaves alone the other separators, which a file's name may hold."""
-    return text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
+    return _with_line_feeds(text).split("\n")
 
 
 def escape(path: str) -> str:
@@ -105,7 +106,10 @@ def decode(path: str, content: bytes, declaration: Declaration, findings: Findin
 
 def parse_tags(path: str, text: str, declaration: Declaration, findings: Findings) -> Tags:
     found: list[tuple[str, list[str]]] = []
+    before = len(findings.faults)
     for number, line in _filled_lines(text):
+        if _gives_up(path, len(findings.faults) - before, findings):
+            break
         label, colon, value = line.partition(":")
         if line[0] in " \t" and found:
             found[-1][1].append(line.strip())
@@ -120,20 +124,43 @@ def parse_tags(path: str, text: str, declaration: Declaration, findings: Finding
 
 def parse_manifest(path: str, text: str, findings: Findings) -> Iterator[tuple[str, str]]:
     """Each digest, in lower case, with its path as written."""
-    for number, line in _filled_lines(text):
-        if match := _MANIFEST_LINE.fullmatch(line):
-            yield match[1].lower(), match[2]
-        else:
-            findings.fault(path, f"line {number} is not a checksum followed by a path")
+    for match in _matches(path, text, _MANIFEST_LINE, "a checksum followed by a path", findings):
+        yield match[1].lower(), match[2]
 
 
 def parse_fetch(text: str, findings: Findings) -> Iterator[str]:
-    for number, line in _filled_lines(text):
-        if match := _FETCH_LINE.fullmatch(line):
-            yield match[1]
+    return (match[1] for match in _matches(FETCH, text, _FETCH_LINE, "a URL, a length and a path", findings))
+
+
+def _matches(path: str, text: str, shape: re.Pattern[str], wanted: str, findings: Findings) -> Iterator[re.Match[str]]:
+    bad = 0
+    for count, (number, line) in enumerate(_filled_lines(text)):
+        if count >= BAG_ENTRIES:
+            raise TooLarge(f"{path} lists more than {BAG_ENTRIES:,} files; split the bag")
+        if match := shape.fullmatch(line):
+            yield match
         else:
-            findings.fault(FETCH, f"line {number} is not a URL, a length and a path")
+            findings.fault(path, f"line {number} is not {wanted}")
+            if _gives_up(path, bad := bad + 1, findings):
+                return
+
+
+def _gives_up(path: str, bad_lines: int, findings: Findings) -> bool:
+    if bad_lines >= BAG_BAD_LINES:
+        findings.fault(path, f"was not read past its first {BAG_BAD_LINES:,} bad lines")
+    return bad_lines >= BAG_BAD_LINES
 
 
 def _filled_lines(text: str) -> Iterator[tuple[int, str]]:
-    return ((number, line) for number, line in enumerate(lines(text), 1) if line and not line.isspace())
+    """A piece at a time, since a list of all lines may take many times the room."""
+    text, number, start = _with_line_feeds(text), 1, 0
+    while start < len(text):
+        end = text.find("\n", start + _PIECE) + 1 or len(text)
+        piece = text[start:end]
+        if not piece.isspace():
+            yield from ((at, line) for at, line in enumerate(piece.split("\n"), number) if line and not line.isspace())
+        number, start = number + piece.count("\n"), end
+
+
+def _with_line_feeds(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n")

@@ -11,7 +11,19 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import IO, Any
 
-from shared.bag.container import ALGORITHMS, CHUNK, Container, Damaged, Digests, Entry, Kind, Progress, digest, name_of
+from shared.bag.container import (
+    ALGORITHMS,
+    CHUNK,
+    Advance,
+    Container,
+    Damaged,
+    Digests,
+    Entry,
+    Kind,
+    Progress,
+    digest,
+    name_of,
+)
 from shared.bag.findings import Findings
 from shared.bag.tags import size_limit
 
@@ -29,14 +41,17 @@ class Tar(Container):
     form = "tar"
 
     def __init__(self, path: Path, findings: Findings) -> None:
-        super().__init__(findings)
+        super().__init__(findings, path.stat().st_size)
         self._path = path
         self._file = path.open("rb")
         try:
-            for entry in scan(self._file):
+            for entry in scan(self._file, self.hold):
                 self.add(entry)
         except Damaged as error:
             findings.fault("", str(error))
+        except BaseException:
+            self.close()
+            raise
 
     def chunks(self, entry: Entry) -> Iterator[bytes]:
         if isinstance(entry.place, tarfile.TarInfo):
@@ -63,7 +78,7 @@ class CompressedTar(Container):
     def __init__(
         self, path: Path, findings: Findings, opener: Callable[..., Any], expected: Sequence[str], progress: Progress
     ) -> None:
-        super().__init__(findings)
+        super().__init__(findings, path.stat().st_size)
         self._path, self._opener = path, opener
         self._pool = ThreadPoolExecutor(os.cpu_count())
         self._digests: dict[Entry, Digests] = {}
@@ -71,17 +86,18 @@ class CompressedTar(Container):
         room = MOST_KEPT
         try:
             with self._stream(progress) as stream:
-                for entry in scan(stream):
+                for entry in scan(stream, self.hold):
                     self.add(entry)
                     if entry.kind != "file":
                         continue
                     chunks: Iterable[bytes] = _content(stream, entry, WIDE_CHUNK)
                     if entry.size <= room and _may_be_tag_file(entry):
+                        self.hold(entry.size)
                         chunks = self._kept[entry] = list(chunks)
                         room -= entry.size
                     self._digests[entry] = self._digest(entry, chunks, expected)
-                while stream.read(WIDE_CHUNK):  # the compressor's own checksum comes last
-                    pass
+                while rest := stream.read(WIDE_CHUNK):  # the compressor's own checksum comes last
+                    self.unpack(len(rest))
         except Damaged as error:
             findings.fault("", str(error))
 
@@ -137,9 +153,9 @@ class _Watched(io.FileIO):
         return count
 
 
-def scan(stream: IO[bytes]) -> Iterator[Entry]:
+def scan(stream: IO[bytes], hold: Advance = lambda _: None) -> Iterator[Entry]:
     """The entries of a tar stream. Files and folders are parsed here, several times faster than by `tarfile`,
-    which gets the rest."""
+    which gets the rest. `hold` is told the size of each extended header."""
     start = position = 0
     extended: dict[bytes, bytes] = {}
     while True:
@@ -158,6 +174,7 @@ def scan(stream: IO[bytes]) -> Iterator[Entry]:
             if flag in b"LKxg":
                 if size > LONGEST_EXTENSION:
                     raise ValueError
+                hold(BLOCK + size)
                 body = stream.read(size)
                 position += size + -size % BLOCK
                 extended |= {b"path": body.rstrip(b"\0")} if flag == b"L" else _records(body) if flag == b"x" else {}
@@ -174,7 +191,7 @@ def scan(stream: IO[bytes]) -> Iterator[Entry]:
                 entry, position = _unusual(stream, start)
             if not start < position < 1 << 62:
                 raise ValueError
-        except (ValueError, tarfile.TarError) as error:
+        except (ValueError, IndexError, RecursionError, tarfile.TarError) as error:
             problem = f"the archive is damaged at byte {start}" if start else "this is no folder, tar or zip archive"
             raise Damaged(problem) from error
         yield entry

@@ -1,12 +1,15 @@
 """A bag as a zip archive."""
 
+import bz2
 import contextlib
+import copy
 import lzma
 import stat
 import zipfile
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
+from typing import IO, Any
 
 from shared.bag.container import CHUNK, Container, Damaged, Entry, name_of
 from shared.bag.findings import Findings
@@ -21,7 +24,7 @@ class Zip(Container):
     form = "zip"
 
     def __init__(self, path: Path, findings: Findings) -> None:
-        super().__init__(findings)
+        super().__init__(findings, path.stat().st_size)
         with _damage():
             self._archive = zipfile.ZipFile(path)
         for member in self._archive.infolist():
@@ -37,16 +40,37 @@ class Zip(Container):
     def chunks(self, entry: Entry) -> Iterator[bytes]:
         if entry.place.header_offset < 0:
             raise Damaged("the zip archive is damaged: its directory points outside it")
-        left = entry.size
-        with _damage(), self._archive.open(entry.place) as stream:
-            while chunk := stream.read(CHUNK):
+        left, apart, crc = entry.size, entry.place.compress_type in _INFLATED_APART, 0
+        with _damage(), self._archive.open(_as_stored(entry.place) if apart else entry.place) as stream:
+            inflated = _INFLATED_APART[entry.place.compress_type](stream) if apart else stream
+            while left and (chunk := inflated.read(min(CHUNK, left))):
                 left -= len(chunk)
+                crc = zlib.crc32(chunk, crc) if apart else 0
                 yield chunk
-        if left:
-            raise Damaged("the zip archive is damaged: its directory gives another size")
+        if left or (apart and crc != entry.place.CRC):
+            raise Damaged("the zip archive is damaged: its directory gives another size or checksum")
 
     def close(self) -> None:
         self._archive.close()
+
+
+def _as_stored(member: zipfile.ZipInfo) -> zipfile.ZipInfo:
+    packed = copy.copy(member)
+    packed.compress_type, packed.file_size = zipfile.ZIP_STORED, member.compress_size
+    del packed.CRC
+    return packed
+
+
+def _open_lzma(stream: IO[bytes]) -> lzma.LZMAFile:
+    """After four bytes of zip's own come the five properties of an .lzma file."""
+    header = stream.read(9).ljust(9)
+    coding = {"lc": header[4] % 9, "lp": header[4] // 9 % 5, "pb": header[4] // 45}
+    method = {"id": lzma.FILTER_LZMA1, "dict_size": int.from_bytes(header[5:], "little"), **coding}
+    return lzma.LZMAFile(stream, format=lzma.FORMAT_RAW, filters=[method])
+
+
+# With these methods `zipfile` inflates all that it has read at once, however much that gives.
+_INFLATED_APART: dict[int, Any] = {zipfile.ZIP_BZIP2: bz2.BZ2File, zipfile.ZIP_LZMA: _open_lzma}
 
 
 def _name(member: zipfile.ZipInfo) -> str:

@@ -7,10 +7,10 @@ import msgspec
 from msgspec import Meta, Struct
 
 from shared.errors import BadInput
+from shared.limits import DPN_RECORD_BYTES
 
 NAME = r"[a-z0-9][a-z0-9_.-]{0,63}"
 UUID = r"[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
-LARGEST_RECORD = 256 << 10
 LONGEST_DETAIL = 255
 # The protocol of a request whose bag is pulled from the from-node's own service. Its link is the bag's file name.
 OWN_PROTOCOL = "deltasync"
@@ -167,8 +167,8 @@ def parse(kind: type[R], value: object) -> R:
         text = msgspec.json.encode(record)
     except (msgspec.ValidationError, UnicodeError) as error:
         raise BadInput(f"that is no {kind.kind} record: {error}") from None
-    if len(text) > LARGEST_RECORD or b"\\u0000" in text.replace(b"\\\\", b""):
-        raise BadInput(f"a {kind.kind} record has at most {LARGEST_RECORD:,} bytes, and no NUL")
+    if len(text) > DPN_RECORD_BYTES or b"\\u0000" in text.replace(b"\\\\", b""):
+        raise BadInput(f"a {kind.kind} record has at most {DPN_RECORD_BYTES:,} bytes, and no NUL")
     return record
 
 

@@ -108,7 +108,7 @@ def _run_texts(heading: str, chunks: Iterable[str]) -> Iterator[tuple[list[str],
     held = ""
     for chunk in chunks:
         held += chunk
-        if cut := held.rfind("\n" + RUN_PREFIX) + 1:
+        if cut := held.rfind("\n" + RUN_PREFIX, -len(chunk) - len(RUN_PREFIX)) + 1:
             yield from runs_of(held[:cut])
             held = held[cut:]
         if len(held) > 3 * QUAD_BYTES:
@@ -146,7 +146,8 @@ def _checked(header: Header, texts: Iterable[tuple[list[str], str]]) -> Iterator
             raise Outage(f"the page holds a damaged commit line after change {reached}") from None
         if run.start <= reached or (run.start > reached + 1 and header.view == WHOLE_VIEW):
             raise Diverged(f"the feed goes from change {reached} to {run.start}; the producer's journal is damaged")
-        reached = run.end
+        if (reached := run.end) > header.end.sequence:
+            raise Outage(f"the page goes on past change {header.end.sequence}, where it says that it ends")
         yield run
     if Position(header.start.log, reached, chained) != header.end:
         raise Diverged(f"the changes up to {reached} do not match the log's chain; the producer's journal is damaged")

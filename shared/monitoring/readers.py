@@ -10,9 +10,9 @@ import sqlalchemy as sql
 from shared.database import Database, tables
 from shared.errors import NotFound
 from shared.journal.journal import Journal
+from shared.limits import MOST_READERS
 from shared.monitoring.times import seconds_behind
 
-MOST_READERS = 1000
 NAMED_SECONDS = 30 * 86400
 UNNAMED_SECONDS = 300  # most likely a script that has ended
 

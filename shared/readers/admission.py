@@ -36,9 +36,9 @@ class Admission:
     def quad(self, subject: Term, predicate: Term, value: Term, graph: Term | None) -> Quad | None:
         """The quad of these legal terms, unless a rule drops it."""
         graph = graph or self.default_graph
-        if len(value) + len(subject) > QUAD_BYTES:
+        if len(quad := f"{subject} {predicate} {value} {graph}") > QUAD_BYTES:
             raise TooLarge(f"a quad about {subject[:200]} is past the limit of {QUAD_BYTES // MB} MB")
-        return f"{subject} {predicate} {value} {graph}" if self.admits(subject, predicate, graph) else None
+        return quad if self.admits(subject, predicate, graph) else None
 
     def refuse(self, quad: str, reason: str) -> None:
         self.illegal.append(msgspec.json.encode([quad, reason]).decode())

@@ -7,14 +7,13 @@ from typing import IO, Any
 import msgspec
 
 from shared.errors import BadInput, TooLarge
-from shared.limits import MB, QUAD_BYTES
+from shared.limits import DELTA_NESTING, MB, QUAD_BYTES
 
 BUFFER_BYTES = 4 * MB
-NESTING = 12
 
 _STRING = rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"'
 _CONTAINER = rb"(?!)"
-for _ in range(NESTING):
+for _ in range(DELTA_NESTING):
     _CONTAINER = rb'[\[{](?:[^][{}"]++|%b|%b)*+[]}]' % (_STRING, _CONTAINER)
 _VALUE = rb"(?:%b|%b|[-+.\w]++(?=[\s,\]}]))" % (_CONTAINER, _STRING)
 _ONE = re.compile(_VALUE, re.DOTALL)
@@ -93,7 +92,7 @@ class Walker:
                 raise TooLarge(f"{path} is malformed, or past the limit of {QUAD_BYTES // MB} MB for one quad")
             if not self._fill(max(BUFFER_BYTES, 2 * held)):
                 decode(decoder, self._buffer[self._at :], path, self._dropped + self._at)
-                raise self.malformed(f"a value that does not end, or nests more than {NESTING} deep")
+                raise self.malformed(f"a value that does not end, or nests more than {DELTA_NESTING} deep")
         offset, self._at = self._dropped + self._at, found.end()
         return decode(decoder, found[0], path, offset)
 

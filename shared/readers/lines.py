@@ -15,7 +15,7 @@ from shared.readers.admission import Admission
 from shared.spool import Spool
 from shared.terms import LANGUAGE_PATTERN, STRING_PATTERN, XSD, Quad, Term
 
-_NODE = r"<[^<>]*+>|_:[^\s<\"#]*[^\s<\".#]"
+_NODE = r"<[^<>]*+>|_:(?:\.*+[^\s<\".#])++"
 _BARE = r"[+-]?(?:[0-9]*+\.)?[0-9]++(?:[eE][+-]?[0-9]++)?|true|false"
 _TERMS = (
     rf"({_NODE})\s*+(<[^<>]*+>)\s*+"

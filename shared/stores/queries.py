@@ -3,20 +3,26 @@
 import re
 import secrets
 import tempfile
+import threading
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import IO, Any
 
 import pyoxigraph
 from pyoxigraph import NamedNode, QueryResultsFormat, QueryTriples, RdfFormat
 
-from shared.errors import BadInput, TooLarge
+from shared.errors import BadInput, Outage, TooLarge
 from shared.feed.view import View
-from shared.limits import MB, QUERY_RESULT_BYTES
+from shared.limits import MB, QUERIES, QUERY_CHARACTERS, QUERY_NESTING, QUERY_RESULT_BYTES
+from shared.stack import with_stack
 from shared.terms import IRI_PATTERN, STRING_PATTERN
 
 Dataset = tuple[Sequence[str], Sequence[str]]  # the graphs of the default graph, and the named ones
 
-NESTING = 100  # the parser recurses, and would overflow the stack
+
+STACK_BYTES = 8 << 10  # Oxigraph recurses, at worst once for each character of a query
+
+_running = threading.Semaphore(QUERIES)
 
 _TABLES = {
     "application/sparql-results+json": QueryResultsFormat.JSON,
@@ -39,6 +45,19 @@ def answer(
     store: pyoxigraph.Store, query: str, view: View, dataset: Dataset, choose: Callable[[Sequence[str]], str | None]
 ) -> tuple[IO[bytes], str]:
     """The result and its media type, which `choose` picks from those on offer."""
+    if len(query) > QUERY_CHARACTERS:
+        raise TooLarge(f"the query is past the limit of {QUERY_CHARACTERS:,} characters; split it")
+    if not _running.acquire(blocking=False):
+        raise Outage(f"{QUERIES} queries are running already")
+    try:
+        return with_stack(STACK_BYTES * len(query), partial(_answer, store, query, view, dataset, choose))
+    finally:
+        _running.release()
+
+
+def _answer(
+    store: pyoxigraph.Store, query: str, view: View, dataset: Dataset, choose: Callable[[Sequence[str]], str | None]
+) -> tuple[IO[bytes], str]:
     try:
         _check(query)
         result = store.query(query, **_graphs(store, view, dataset if any(dataset) else _named_by(query)))
@@ -63,8 +82,8 @@ def _check(query: str) -> None:
     depth = 0
     for bracket in re.findall(r"[][(){}]", query):
         depth = depth + 1 if bracket in "[({" else max(0, depth - 1)
-        if depth > NESTING:
-            raise BadInput(f"the query nests more than {NESTING} brackets deep")
+        if depth > QUERY_NESTING:
+            raise BadInput(f"the query nests more than {QUERY_NESTING} brackets deep")
     # SERVICE would make this host call any other. The word still parses when mangled, unless it is the keyword.
     mangled, found = re.subn(r"(?i)(ser)(vice)", rf"\1x{secrets.token_hex(2)}\2", query)
     if found:

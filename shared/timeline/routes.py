@@ -12,6 +12,7 @@ from shared.changes import iso_time
 from shared.errors import BadInput, NotFound
 from shared.journal.journal import Journal, Pruned
 from shared.journal.moments import sequence_of
+from shared.limits import MOST_PERIODS
 from shared.service.web import allow_all, compressed, grant, number
 from shared.terms import Term, split_quad, to_json
 from shared.timeline.difference import as_patch, as_sparql, difference
@@ -27,7 +28,6 @@ if TYPE_CHECKING:
 
 PAGE_CHANGES = 5000
 PAGE_CHARACTERS = 4 << 20
-MOST_PERIODS = 100_000
 
 _FORMATS = {"patch": (as_patch, "application/rdf-patch"), "sparql": (as_sparql, "application/sparql-update")}
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from shared.errors import BadInput, NotFound, Refused
+from shared.limits import MB, SETTINGS_FILE_BYTES
 from shared.transfer.child import environment, program
 from shared.transfer.settings import EndpointSettings
 
@@ -27,7 +28,6 @@ _SECRET = re.compile(
 _NO_SECRET = re.compile(r"_url$|^ask_|_file$")
 # rclone wants these scrambled.
 _OBSCURED = re.compile(r"(^|_)(pass|password2?)$")
-LARGEST_FILE = 4 << 20
 
 
 def is_secret(key: str) -> bool:
@@ -36,8 +36,8 @@ def is_secret(key: str) -> bool:
 
 def read_config(path: Path) -> dict[str, Options]:
     """No message quotes a line, since any line may hold a secret."""
-    if path.stat().st_size > LARGEST_FILE:
-        raise BadInput(f"{path} is over {LARGEST_FILE >> 20} MiB, too large for a list of endpoints")
+    if path.stat().st_size > SETTINGS_FILE_BYTES:
+        raise BadInput(f"{path} is over {SETTINGS_FILE_BYTES // MB} MB, too large for a list of endpoints")
     parser = configparser.ConfigParser(interpolation=None, default_section="")
     try:
         text = path.read_text("utf-8-sig")

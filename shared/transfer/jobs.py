@@ -16,6 +16,7 @@ import msgspec
 from shared import events
 from shared.errors import BadInput, DeltasyncError, Forbidden, NotFound, Outage, Refused
 from shared.jobs import Job
+from shared.limits import ADDRESS_CHARACTERS
 from shared.transfer.addresses import is_path, shown
 from shared.transfer.deliveries import Outcome
 from shared.transfer.endpoints import Endpoints
@@ -34,7 +35,7 @@ ROUNDS = 3
 _PRIVATE = "the service's data folder or its endpoints, which no job may touch"
 _TUNABLE = [each.name for each in dataclasses.fields(TuningSettings)]
 
-Address = Annotated[str, msgspec.Meta(max_length=16_384)]
+Address = Annotated[str, msgspec.Meta(max_length=ADDRESS_CHARACTERS)]
 
 
 class Order(msgspec.Struct, forbid_unknown_fields=True):

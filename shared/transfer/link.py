@@ -5,9 +5,9 @@ import threading
 import time
 from collections.abc import Iterator
 
+from shared.limits import MOST_STREAMS
 from shared.transfer.faults import Busy
 from shared.transfer.run import GLANCE, Run
-from shared.transfer.settings import MOST_STREAMS
 from shared.transfer.tuner import Tuner, Tuning, recall, remember
 
 LARGEST_CHUNK = 256 << 20

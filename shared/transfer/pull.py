@@ -22,6 +22,7 @@ import msgspec
 import requests
 
 from shared.errors import Outage, Refused
+from shared.limits import MOST_STREAMS, SHARE_MANIFEST_BYTES
 from shared.retry import retry
 from shared.transfer.client import Answer, Client
 from shared.transfer.digests import sha256_of
@@ -30,7 +31,7 @@ from shared.transfer.link import Link
 from shared.transfer.partial import is_partial, sync, write_at, write_whole
 from shared.transfer.ranges import download
 from shared.transfer.run import Run, Workers
-from shared.transfer.settings import MOST_STREAMS, Compression, TransferSettings
+from shared.transfer.settings import Compression, TransferSettings
 from shared.transfer.turns import turn
 from shared.transfer.wire import PACKING, SMALL, Entry, Names
 
@@ -41,7 +42,6 @@ LARGE_AT_ONCE = 32
 SYNCED_AT_ONCE = 16
 GROUP = range(8, 251)
 WRITTEN_AT_ONCE = 256 << 10
-LONGEST_MANIFEST = 16 << 20
 # On a faster link, packing takes longer than it saves.
 FAST_LINK = 300 << 20
 PARTIALS_KEPT_SECONDS = 7 * 24 * 3600
@@ -190,7 +190,7 @@ class Puller:
 
     def _manifest(self, names: list[str]) -> list[Entry]:
         with self._link.stream(), self._post("manifest", names) as answer:
-            body = b"".join(itertools.islice(answer.blocks(), LONGEST_MANIFEST // self.run.block))
+            body = b"".join(itertools.islice(answer.blocks(), SHARE_MANIFEST_BYTES // self.run.block))
         with contextlib.suppress(msgspec.DecodeError):
             entries = msgspec.json.decode(body, type=list[Entry])
             if [entry.name for entry in entries] == names:

@@ -11,11 +11,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from shared.errors import Outage, Refused
+from shared.limits import MOST_STREAMS
 from shared.retry import pause_after
 from shared.transfer.faults import Changed, Spent
 from shared.transfer.link import Link
 from shared.transfer.partial import Partial
-from shared.transfer.settings import MOST_STREAMS
 
 # The blocks from one offset up to another.
 Reader = Callable[[int, int], Generator[bytes, None, None]]

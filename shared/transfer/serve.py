@@ -14,13 +14,13 @@ import flask
 import msgspec
 import zstandard
 
+from shared.limits import SHARE_REQUEST_BYTES
 from shared.transfer.digests import Digests, stamp_of
 from shared.transfer.turns import turn
 from shared.transfer.wire import PACKING, SMALL, Entry, Names
 
 ABSENT = "the producer does not have it"
 BLOCK = 1 << 20
-LONGEST_REQUEST = 8 << 20
 MANIFEST_SECONDS = 5.0
 SAMPLE = 32 << 10
 
@@ -68,7 +68,7 @@ def file_routes(locate: Callable[[Sequence[str]], Mapping[str, Path]]) -> flask.
 
 
 def _names() -> list[str]:
-    flask.request.max_content_length = LONGEST_REQUEST
+    flask.request.max_content_length = SHARE_REQUEST_BYTES
     try:
         return msgspec.json.decode(flask.request.get_data(), type=Names).names
     except (msgspec.DecodeError, UnicodeDecodeError) as error:

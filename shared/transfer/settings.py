@@ -6,10 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from shared.errors import BadInput
+from shared.limits import MOST_BATCHED, MOST_STREAMS
 from shared.settings import setting
-
-MOST_STREAMS = 64
-MOST_BATCHED = 1000
 
 
 class Compression(enum.StrEnum):

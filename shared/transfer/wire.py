@@ -4,7 +4,7 @@ from typing import Annotated
 
 import msgspec
 
-from shared.transfer.settings import MOST_BATCHED
+from shared.limits import MOST_BATCHED
 
 # A file up to this size travels whole, in a batch.
 SMALL = 1 << 20

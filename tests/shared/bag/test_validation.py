@@ -159,10 +159,10 @@ def test_what_is_no_bag(tmp_path):
 def test_limits(tmp_path, monkeypatch):
     bag = write_bag(tmp_path, PAYLOAD)
     with (bag / "bag-info.txt").open("wb") as file:
-        file.truncate(tags.LARGEST_INFO + 1)
+        file.truncate(tags.BAG_TAG_FILE_BYTES + 1)
     with pytest.raises(TooLarge, match=r"bag-info\.txt"):
         validate(bag)
-    monkeypatch.setattr(container, "MOST_ENTRIES", 3)
+    monkeypatch.setattr(container, "BAG_ENTRIES", 3)
     with pytest.raises(TooLarge, match="entries"):
         validate(bag)
 

@@ -8,7 +8,7 @@ from rdflib.compare import isomorphic
 
 from shared.changesets import changes_of
 from shared.errors import BadInput, TooLarge
-from shared.readers import documents
+from shared.readers import guards
 from shared.readers.admission import Admission
 from shared.readers.files import read_file
 from shared.vocabulary import BLANK_NODES
@@ -119,7 +119,7 @@ def test_an_error_names_file_and_line(name, content, said):
 
 
 def test_json_ld_is_held_one_object_at_a_time_and_up_to_a_limit(monkeypatch):
-    monkeypatch.setattr(documents, "JSON_LD_OBJECT_BYTES", 20_000)
+    monkeypatch.setattr(guards.JsonGuard, "most_held", 20_000)
     nodes = [{"@id": f"{EX}{number}", EX + "p": "x"} for number in range(1000)]
     assert read("a.jsonld", json.dumps(nodes)).count("\n") == 1000
     with pytest.raises(TooLarge, match="array"):

@@ -1,0 +1,27 @@
+"""Other servers' answers, which may be compressed, and so of any size."""
+
+from functools import cached_property
+from typing import Any
+
+import requests
+
+from shared.errors import Refused
+from shared.limits import ANSWER_BYTES, MB
+
+
+class _Bounded(requests.Response):
+    @cached_property
+    def content(self) -> bytes:
+        body = bytearray()
+        for chunk in self.iter_content(1 << 16):
+            body += chunk
+            if len(body) > ANSWER_BYTES:
+                self.close()
+                raise Refused(f"the server's answer is past the limit of {ANSWER_BYTES // MB} MB")
+        self._content = bytes(body)
+        return self._content
+
+
+def bound(response: requests.Response, **_: Any) -> None:
+    """A session's hook. It limits an answer that is read whole, and none that is streamed."""
+    response.__class__ = _Bounded

@@ -50,7 +50,7 @@ def check_deltas(data, _):
 
     def outcome():
         try:
-            return read("delta", data)
+            return sorted(rows_of(read("delta", data)))
         except BadInput as error:
             str(error).encode()
             return None

@@ -22,6 +22,7 @@ PAGE_CHANGES = 20_000
 _POSITION = r"<urn:deltasync:([0-9a-f]{32}):([0-9]{1,18}):([0-9a-f]{64})>"
 _HEADER = re.compile(rf'H id {_POSITION} \.\nH prev {_POSITION} \.\nH view "(\w+)" \.\nH full "([01])" \.\nTX \.\n')
 _HEADER_CHARACTERS = 400
+_TIMES = range(253_402_300_800_000)  # milliseconds until the year 10000
 _END = "TC .\n# sha256 "
 _CHANGE = rf"A {QUAD_PATTERN}\n|D {QUAD_PATTERN}(?:\n|{UPDATE_MARK}A {QUAD_PATTERN}\n)"
 _are_runs = matcher(rf"(?:{RUN_PREFIX}[-\w ]+\n(?:{_CHANGE})*)+")
@@ -142,6 +143,8 @@ def _checked(header: Header, texts: Iterable[tuple[list[str], str]]) -> Iterator
                         )
                 else:
                     chained = commit.hash
+            if not (run.commit.first <= run.start and run.end <= run.commit.last < 2**63 and run.commit.time in _TIMES):
+                raise ValueError
         except ValueError:
             raise Outage(f"the page holds a damaged commit line after change {reached}") from None
         if run.start <= reached or (run.start > reached + 1 and header.view == WHOLE_VIEW):

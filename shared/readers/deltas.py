@@ -1,6 +1,7 @@
 """Delta JSON: delta-notifier's v0.0.1, and the `changeSets` body of mu-authorization and sparql-parser."""
 
 import codecs
+import json
 from collections.abc import Iterable, Iterator
 from typing import IO, Any, Literal
 
@@ -49,12 +50,30 @@ class _Envelope(Struct):
     delta: Any = None
 
 
-_BODY = msgspec.json.Decoder(list[_Set] | _Envelope)
-_SETS = msgspec.json.Decoder(list[_Set])
+class _SetsDecoder:
+    """Of a key that is there twice, msgspec keeps the last value. That would lose a list of quads."""
+
+    def __init__(self, shape: Any) -> None:
+        self._decoder = msgspec.json.Decoder(shape)
+
+    def decode(self, text: bytes) -> Any:
+        found = self._decoder.decode(text)
+        sets = found if isinstance(found, list) else found.change_sets or []
+        lists = sum(4 - (each.deletes, each.inserts, each.delete, each.insert).count(None) for each in sets)
+        if text.count(b'"insert') + text.count(b'"delete') != lists or (
+            sets is not found and text.count(b'"changeSets"') > 1
+        ):
+            json.loads(text.decode(errors="replace"), object_pairs_hook=_once_each, parse_int=len)
+        return found
+
+
+_BODY = _SetsDecoder(list[_Set] | _Envelope)
+_SETS = _SetsDecoder(list[_Set])
 _QUADS = msgspec.json.Decoder(list[_Quad] | None)
 _QUAD = msgspec.json.Decoder(_Quad)
 _TEXT = msgspec.json.Decoder(str)
 
+_LISTS = ("deletes", "delete", "inserts", "insert", "changeSets")
 _NO_LISTS = "wrong shape at {}: a change set needs `inserts` or `deletes`"
 _NO_SETS = "wrong shape at $: expected an array of change sets, or an object with `changeSets`"
 _GENESIS = (
@@ -81,6 +100,22 @@ def read_deltas(stream: IO[bytes], admission: Admission) -> Iterator[ChangeSet]:
     if body.change_sets is None:
         raise BadInput(_NO_SETS if body.delta is None else _GENESIS)
     return _sets(body.change_sets, "$.changeSets", 0, admission)
+
+
+def _once_each(members: list[tuple[str, Any]]) -> None:
+    keys = [key for key, _ in members]
+    for key in _LISTS:
+        if keys.count(key) > 1:
+            raise BadInput(f"wrong shape: an object has `{key}` twice; make one list of them")
+
+
+def _keys(walker: Walker, path: str) -> Iterator[str]:
+    lists: list[tuple[str, Any]] = []
+    for key in walker.keys(path):
+        if key in _LISTS:
+            lists.append((key, None))
+            _once_each(lists)
+        yield key
 
 
 def _sets(sets: list[_Set], path: str, first: int, admission: Admission) -> Iterator[ChangeSet]:
@@ -153,7 +188,7 @@ def _walk_body(walker: Walker, admission: Admission) -> Iterator[ChangeSet]:
         yield from _walk_sets(walker, "$", admission)
     else:
         seen = False
-        for key in walker.keys("$"):
+        for key in _keys(walker, "$"):
             if key == "changeSets":
                 seen = True
                 yield from _walk_sets(walker, "$.changeSets", admission)
@@ -177,7 +212,7 @@ def _walk_sets(walker: Walker, path: str, admission: Admission) -> Iterator[Chan
 
 def _walk_set(walker: Walker, path: str, admission: Admission) -> ChangeSet:
     sides, seen = {"delete": Spool(), "insert": Spool()}, False
-    for key in walker.keys(path):
+    for key in _keys(walker, path):
         side, place = sides.get(key.removesuffix("s")), f"{path}.{key}"
         if side is None:
             walker.skip(place)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from typing import IO, Any
+from typing import IO, Any, Protocol
 
 import msgspec
 
@@ -21,7 +21,11 @@ _MANY = re.compile(rb"%b(?:\s*+,\s*+%b)*+" % (_VALUE, _VALUE), re.DOTALL)
 _BLANKS = re.compile(rb"[ \t\r\n]*+")
 
 
-def decode(decoder: msgspec.json.Decoder[Any], text: bytes, path: str = "$", offset: int = 0, index: int = 0) -> Any:
+class Decoder(Protocol):
+    def decode(self, text: bytes, /) -> Any: ...
+
+
+def decode(decoder: Decoder, text: bytes, path: str = "$", offset: int = 0, index: int = 0) -> Any:
     """Decode a part of a body, and word any fault by its place in the whole."""
     try:
         return decoder.decode(text)
@@ -70,7 +74,7 @@ class Walker:
             self.expect(b":")
             yield key
 
-    def batches(self, decoder: msgspec.json.Decoder[Any], path: str) -> Iterator[tuple[int, list[Any] | None]]:
+    def batches(self, decoder: Decoder, path: str) -> Iterator[tuple[int, list[Any] | None]]:
         """The next array's elements, after the index of the first. `None` leaves one large element to the caller."""
         index = 0
         for _ in self._members(b"[", b"]"):
@@ -84,7 +88,7 @@ class Walker:
             yield index, values if found else None
             index += len(values) if found else 1
 
-    def value(self, decoder: msgspec.json.Decoder[Any], path: str) -> Any:
+    def value(self, decoder: Decoder, path: str) -> Any:
         self.peek()
         while not (found := _ONE.match(self._buffer, self._at)):
             held = len(self._buffer) - self._at

@@ -26,7 +26,7 @@ from shared.http import new_session
 from shared.limits import MB
 from shared.readers.admission import Admission
 from shared.readers.files import read_file
-from tests.support.serving import served
+from shared.service.loopback import served
 
 MEMORY, CPU_SECONDS = 1500 * MB, 60
 DEEP = 200_000

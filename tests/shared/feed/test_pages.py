@@ -2,6 +2,7 @@ import random
 
 import pytest
 import rdflib
+from msgspec.structs import replace
 
 from shared.changes import Position
 from shared.errors import Diverged, Outage
@@ -69,6 +70,16 @@ def test_rows_that_do_not_match_the_chain_are_a_damaged_journal(journal, monkeyp
     monkeypatch.setattr(pages, "_short", lambda run: short(run).replace('"x"', '"y"'))
     with pytest.raises(Diverged, match="chain"):
         read(page(journal))
+
+
+@pytest.mark.parametrize("wrong", [{"first": 3}, {"last": 1}, {"last": 2**63}, {"time": -1}, {"time": 10**15}])
+def test_a_commit_line_that_cannot_be_is_refused(journal, monkeypatch, wrong):
+    record(journal, inserting(quad(), quad("b")))
+    monkeypatch.setattr(
+        pages, "_checkable", lambda run, _: replace(run, commit=replace(run.commit, salt=None, **wrong))
+    )
+    with pytest.raises(Outage, match="damaged commit line"):
+        read(page(journal, 1))
 
 
 def test_a_row_that_would_break_out_of_an_update_is_refused(journal):

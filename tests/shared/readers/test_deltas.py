@@ -85,6 +85,11 @@ def test_a_quad_without_a_graph_goes_to_the_default_one():
         (b'{"delta": {"inserts": [{"s": "a", "p": "b", "o": "c"}]}}', "v0.0.0-genesis"),
         (b'{"inserts": [], "deletes": []}', r"at \$: expected an array"),
         (b'[{"inserts": []}, {"insets": []}]', r"at \$\[1\]: a change set needs"),
+        (
+            with_object('{"type": "uri", "value": "urn:o"}').removesuffix(b"}]") + b', "inserts": []}]',
+            "`inserts` twice",
+        ),
+        (b'{"changeSets": [{"delete": []}], "changeSets": []}', "`changeSets` twice"),
         (b'[{"inserts": {"a": "long enough"}}]', r"at \$\[0\].inserts"),
         (b'[{"deletes": []}, {"inserts": [{"subject": {"type": "uri", "value": "a:b"}}]}]', r"at \$\[1\].inserts\[0\]"),
         (with_object('{"type": "triple", "value": "x"}'), r"inserts\[0\].object.type"),

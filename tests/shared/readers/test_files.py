@@ -101,6 +101,8 @@ XML = '<r:RDF xmlns:r="http://www.w3.org/1999/02/22-rdf-syntax-ns#">\n<r:Descrip
         ("a.nt", GOOD.encode("utf-16"), "UTF-16"),
         ("a.rdf", XML + "</r:Wrong>\n</r:RDF>\n", "a.rdf, line 3: "),
         ("a.rdf", XML + '<r:type r:resource="urn:b"/>\n', "a.rdf, line [34]: "),
+        ("a.rdf", f'<?xml version="1.0" encoding="UTF-9"?>{XML}', "line 1: its encoding is not supported"),
+        ("a.rdf", f'<?xml version="1.0" encoding="Shift_JIS"?>{XML}', "line 1: its encoding is not supported"),
         ("a.jsonld", '{\n"@id": "urn:a",\n"urn:p": oops\n}', "a.jsonld, line 3: "),
         ("a.jsonld", '{"@context": "http://127.0.0.1:9/context", "@id": "urn:a"}', "put the context into the file"),
         ("a.jsonld", '{"@id": "book1", "urn:p": "x"}', "line 1: 'book1' .*give --base"),

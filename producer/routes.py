@@ -9,10 +9,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import flask
-import msgspec
 from werkzeug.exceptions import RequestEntityTooLarge
 
-from producer.deltas import history_page
+from producer.outward.deltas import history_page
 from shared import terms
 from shared.changesets import ChangeSet
 from shared.errors import BadInput, TooLarge
@@ -93,7 +92,7 @@ def producer_routes(producer: "Producer") -> flask.Blueprint:
             raise BadInput("the parameter `sequence` is missing")
         history = History(producer.journal.id, first=not producer.settings.separate_history)
         page = history_page(producer.journal, history, grant().view, number("sequence", 0))
-        return compressed([msgspec.json.encode(page)], "application/json")
+        return compressed([page], "application/json", level=1)
 
     def locate(names: Sequence[str]) -> dict[str, Path]:
         found = {}

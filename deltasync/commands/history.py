@@ -109,8 +109,7 @@ def _changes(service: Service, query: dict[str, Any], size: int) -> Iterator[dic
 
 
 def _print(lines: Iterator[str]) -> None:
-    for line in lines:
-        print(line.translate(_CONTROLS))
+    sys.stdout.writelines((line if line.isprintable() else line.translate(_CONTROLS)) + "\n" for line in lines)
 
 
 def _change(change: dict[str, Any]) -> str:
@@ -136,8 +135,8 @@ def _moment(moment: dict[str, Any]) -> str:
 
 
 def _term(term: dict[str, str]) -> str:
-    from shared.terms import literal
-
     if term["type"] == "uri":
         return f"<{term['value']}>"
+    from shared.terms import literal
+
     return literal(term["value"], term.get("datatype"), term.get("xml:lang"))

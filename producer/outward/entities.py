@@ -33,7 +33,9 @@ PAGE_QUADS = 10_000
 BATCH_CHARACTERS = 1 << 20
 PATIENCE_SECONDS = 20.0
 ALIVE = 2**62
+SHORT_SPAN = 1000  # changes
 _NOTE = "entities"
+_SHORT, _LONG = sql.text(f"died - born <= {SHORT_SPAN}"), sql.text(f"died - born > {SHORT_SPAN}")
 
 spans = sql.Table(
     "entity_spans",
@@ -44,7 +46,9 @@ spans = sql.Table(
     sql.Column("born", sql.BigInteger, nullable=False),
     sql.Column("died", sql.BigInteger, nullable=False),
     sql.Column("quad", sql.Text, nullable=False),
-    sql.Index("entity_spans_by_subject", "key", "died"),
+    # Apart, so that finding what held at one point need not pass all later spans of a subject that changes often.
+    sql.Index("short_entity_spans", "key", "died", sqlite_where=_SHORT, postgresql_where=_SHORT),
+    sql.Index("long_entity_spans", "key", "died", sqlite_where=_LONG, postgresql_where=_LONG),
 )
 versions = sql.Table(
     "entity_versions",
@@ -59,8 +63,11 @@ versions = sql.Table(
 )
 
 _HOLDING = (spans.c.born <= sql.bindparam("until")) & (spans.c.died > sql.bindparam("since"))
-_SPANS = sql.select(spans.c.number, spans.c.born, spans.c.died, spans.c.quad).where(
+_OF_SUBJECTS = sql.select(spans.c.number, spans.c.born, spans.c.died, spans.c.quad).where(
     spans.c.key.in_(sql.bindparam("keys", expanding=True)), _HOLDING
+)
+_SPANS = sql.union_all(
+    _OF_SUBJECTS.where(_LONG), _OF_SUBJECTS.where(_SHORT, spans.c.died <= sql.bindparam("until") + SHORT_SPAN)
 )
 _END = spans.update().where(spans.c.number == sql.bindparam("ended")).values(died=sql.bindparam("at"))
 

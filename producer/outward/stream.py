@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 from urllib.parse import urlencode
 
@@ -92,8 +93,9 @@ class Stream:
         if not versions:
             return
         subjects = {version.subject for version in versions}
+        sees = cache(self._sees)
         spans = {
-            subject: [(span, parts[1:3]) for span in found if self._sees((parts := split_quad(span.quad))[3])]
+            subject: [(born, died, parts[1:3]) for _, born, died, quad in found if sees((parts := split_quad(quad))[3])]
             for subject, found in self._entities.spans_of(subjects, versions[0].sequence, versions[-1].sequence).items()
         }
         # Read after the spans, which may have been pruned meanwhile. Of the pruned past, each entity keeps its last.
@@ -103,7 +105,8 @@ class Stream:
                 latest.setdefault(later.subject, later.number)
         for version in versions:
             if version.sequence > base or latest[version.subject] == version.number:
-                held = (pair for span, pair in spans[version.subject] if span.born <= version.sequence < span.died)
+                at = version.sequence
+                held = [pair for born, died, pair in spans[version.subject] if born <= at < died]
                 pairs = [pair for pair in dict.fromkeys(held) if pair[0] not in (VERSION_OF, VERSION_TIME)]
                 about = [(VERSION_OF, version.subject), (VERSION_TIME, _time(version.time))]
                 yield f"<urn:deltasync:version:{self.id}:{version.number}>", about + (pairs or [(TYPE, TOMBSTONE)])

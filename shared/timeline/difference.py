@@ -15,7 +15,7 @@ from shared.terms import Quad, Term, subject_of
 from shared.timeline.index import Index, Needs
 from shared.timeline.periods import kept_at
 from shared.timeline.search import Pattern, joined
-from shared.timeline.stretches import Stretch, stretches
+from shared.timeline.stretches import Stretch, blocks_with, stretches
 
 MOST_SUBJECTS = 200_000  # past this, comparing whole states takes less memory and no longer
 GROUP_QUADS = 20_000
@@ -90,7 +90,8 @@ def _forward(index: Index, pattern: Pattern, start: int, end: int) -> Iterator[G
 def _rows(
     index: Index, pattern: Pattern, needs: Needs, within: Stretch, subjects: set[Term] | None = None
 ) -> Iterator[list[Row]]:
-    spans = joined(index.spans(needs, within))
+    texts = [*pattern.texts, *subjects] if subjects and len(subjects) == 1 else pattern.texts
+    spans = (each for span in joined(index.spans(needs, within)) for each in blocks_with(index.journal, span, texts))
     for runs, _ in in_blocks(chain.from_iterable(index.journal.runs(*span) for span in spans)):
         rows = changes.rows_of("".join([run.text for run in runs]))
         if subjects:

@@ -3,11 +3,10 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
-from zlib import crc32
 
 from shared.errors import Outage
 from shared.identity import identity
-from shared.journal.buckets import BUCKETS
+from shared.journal.buckets import bucket_of
 from shared.journal.journal import Journal, Pruned
 from shared.journal.parts import quads_in
 from shared.journal.snapshots import Snapshots
@@ -58,13 +57,14 @@ def periods(index: Index, pattern: Pattern, until: int) -> Iterator[Period]:
             for same, quad in quads.items():
                 lasting.setdefault(same, Period(quad, None if stretch is reached[0] else moment))
         for change, commit in search_in(index, pattern, Stretch(stretch.after, min(stretch.until, until))):
-            moment = Moment(change.sequence, commit.time, commit.origin)
-            old, new = (f"{change.subject} {change.predicate} {value} {change.graph}" for value in change[-2:])
-            if change.old and (period := lasting.pop(identity(old), None)):
-                period.removed, period.replaced_by = moment, change.new
+            sequence, graph, subject, predicate, old, new = change
+            moment = Moment(sequence, commit.time, commit.origin)
+            if old and (period := lasting.pop(identity(f"{subject} {predicate} {old} {graph}"), None)):
+                period.removed, period.replaced_by = moment, new
                 yield period
-            if change.new and pattern.matches_quad(new):
-                lasting.setdefault(identity(new), Period(new, moment))
+            if new and (not old or pattern.matches(subject, predicate, new, graph)):
+                quad = f"{subject} {predicate} {new} {graph}"
+                lasting.setdefault(identity(quad), Period(quad, moment))
     yield from lasting.values()
 
 
@@ -75,7 +75,7 @@ def kept_at(journal: Journal, sequence: int, subjects: set[Term]) -> Iterable[Qu
     snapshots = Snapshots(journal)
     if not (snapshot := snapshots.latest(sequence)) or snapshot.sequence != sequence:
         raise Outage("history was pruned while it was read; try again")
-    buckets = {crc32(subject.encode()) % BUCKETS for subject in subjects}
+    buckets = {bucket_of(subject) for subject in subjects}
     for part in snapshot.parts:
         if part.bucket in buckets:
             yield from (quad for quad in quads_in(snapshots.text(part)) if subject_of(quad) in subjects)

@@ -3,10 +3,12 @@
 from collections import deque
 from collections.abc import Callable
 from datetime import datetime
+from functools import lru_cache
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 import flask
+import msgspec
 
 from shared.changes import iso_time
 from shared.errors import BadInput, NotFound
@@ -30,6 +32,7 @@ PAGE_CHANGES = 5000
 PAGE_CHARACTERS = 4 << 20
 
 _FORMATS = {"patch": (as_patch, "application/rdf-patch"), "sparql": (as_sparql, "application/sparql-update")}
+_name = lru_cache(maxsize=1024)(to_json)
 
 
 def attach(node: "Node") -> None:
@@ -47,7 +50,7 @@ def history_routes(node: "Node") -> flask.Blueprint:
         return Index(journal, node.notes), journal
 
     @routes.get("/changes")
-    def changes() -> dict[str, Any]:
+    def changes() -> flask.Response:
         """Search the changes by resource, predicate, value, graph and time."""
         index, journal = opened()
         asked, head = flask.request.args, journal.head().sequence
@@ -63,7 +66,7 @@ def history_routes(node: "Node") -> flask.Blueprint:
                 break
             page["changes"].append(_change((change, commit)))
             size += len(change.old or "") + len(change.new or "")
-        return page
+        return _json(page)
 
     @routes.get("/resource")
     def resource() -> dict[str, Any]:
@@ -78,7 +81,7 @@ def history_routes(node: "Node") -> flask.Blueprint:
         return {"sequence": at, "quads": quads, "total": len(lasting)}
 
     @routes.get("/when")
-    def when() -> dict[str, Any]:
+    def when() -> flask.Response:
         """When the matching triples of a subject were added and removed."""
         index, journal = opened()
         if not (pattern := _pattern()).subject:
@@ -86,7 +89,7 @@ def history_routes(node: "Node") -> flask.Blueprint:
         latest = deque(enumerate(periods(index, pattern, journal.head().sequence), 1), MOST_PERIODS)
         found = sorted((each for _, each in latest), key=lambda each: each.added.sequence if each.added else 0)
         total = latest[-1][0] if latest else 0
-        return {"periods": list(map(_period, found)), "total": total, "base": stretches(journal)[0].after}
+        return _json({"periods": list(map(_period, found)), "total": total, "base": stretches(journal)[0].after})
 
     @routes.get("/diff")
     def diff() -> flask.Response:
@@ -137,11 +140,16 @@ def _bound(journal: Journal, moment: str | None, default: int, *, before: bool =
 
 def _change(found: Found) -> dict[str, Any]:
     (sequence, graph, subject, predicate, old, new), commit = found
-    terms = {"graph": graph, "subject": subject, "predicate": predicate, "old": old, "new": new}
     return {
-        **_moment(Moment(sequence, commit.time, commit.origin)),
+        "sequence": sequence,
+        "time": iso_time(commit.time),
+        "origin": commit.origin,
         "kind": "update" if old and new else "delete" if old else "insert",
-        **{name: term and to_json(term) for name, term in terms.items()},
+        "graph": _name(graph),
+        "subject": _name(subject),
+        "predicate": _name(predicate),
+        "old": old and to_json(old),
+        "new": new and to_json(new),
     }
 
 
@@ -150,7 +158,8 @@ def _moment(moment: Moment) -> dict[str, Any]:
 
 
 def _quad(period: Period) -> dict[str, Any]:
-    return dict(zip(("subject", "predicate", "value", "graph"), map(to_json, split_quad(period.quad)), strict=True))
+    subject, predicate, value, graph = split_quad(period.quad)
+    return {"subject": _name(subject), "predicate": _name(predicate), "value": to_json(value), "graph": _name(graph)}
 
 
 def _period(period: Period) -> dict[str, Any]:
@@ -159,3 +168,8 @@ def _period(period: Period) -> dict[str, Any]:
         "removed": period.removed and _moment(period.removed),
         "replaced_by": period.replaced_by and to_json(period.replaced_by),
     }
+
+
+def _json(answer: dict[str, Any]) -> flask.Response:
+    """Several times quicker than Flask's way, which shows on a long answer."""
+    return flask.Response(msgspec.json.encode(answer), content_type="application/json")

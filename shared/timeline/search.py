@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from shared.changes import Change, Commit, Run
 from shared.feed.view import View
 from shared.identity import canonical
-from shared.terms import Quad, Term, split_quad
+from shared.terms import STRING_SUFFIX, Quad, Term, split_quad
 from shared.timeline.index import Index, Needs
-from shared.timeline.stretches import Stretch, stretches
+from shared.timeline.stretches import Stretch, blocks_with, stretches
 
 Found = tuple[Change, Commit]
 
@@ -29,6 +29,15 @@ class Pattern:
         """Each is in the text of every match. The rarest is likely to be first."""
         terms = (self.subject, self.iri, self.value, self.predicate, self.graph)
         return [term for term in terms if term and term[0] == "<"]
+
+    @property
+    def texts(self) -> list[str]:
+        """The same, and of a literal the part that all its spellings have."""
+        if not self.value or self.value[0] == "<":
+            return self.iris
+        text, _, suffix = self.value.rpartition('"')
+        typed = suffix.startswith("^^") and suffix != STRING_SUFFIX
+        return [*self.iris, suffix] if typed else [text + '"', *self.iris]
 
     @property
     def needs(self) -> Needs:
@@ -61,32 +70,39 @@ def search(index: Index, pattern: Pattern, after: int, until: int, *, newest: bo
 
 
 def search_in(index: Index, pattern: Pattern, within: Stretch, *, newest: bool = False) -> Iterator[Found]:
-    spans = index.spans(pattern.needs, within, newest=newest)
-    for span in spans if newest else joined(spans):
-        found = (each for run in index.journal.runs(*span) for each in _matches(run, pattern))
-        yield from reversed(list(found)) if newest else found
+    journal, texts, matches = index.journal, pattern.texts, pattern.matches
+    for span in joined(index.spans(pattern.needs, within, newest=newest)):
+        for block in blocks_with(journal, span, texts, newest=newest):
+            found = [
+                (Change(sequence, graph, subject, predicate, old, new), run.commit)
+                for run in _with(journal.runs(*block), texts)
+                for sequence, graph, subject, predicate, old, new in run.fields()
+                if matches(subject, predicate, new, graph) or matches(subject, predicate, old, graph)
+            ]
+            yield from reversed(found) if newest else found
 
 
 def joined(spans: Iterator[Stretch], most: int = 16) -> Iterator[Stretch]:
-    """Neighbours as one, since a block that lies in both is then unpacked once."""
+    """Neighbours as one, in either order, since a block that lies in both is then unpacked once."""
     held, count = next(spans, None), 1
     while held:
         span = next(spans, None)
-        if span and span.after == held.until and count < most:
-            held, count = Stretch(held.after, span.until), count + 1
+        if span and (span.after == held.until or span.until == held.after) and count < most:
+            held, count = Stretch(min(held.after, span.after), max(held.until, span.until)), count + 1
         else:
             yield held
             held, count = span, 1
 
 
-def _matches(run: Run, pattern: Pattern) -> Iterator[Found]:
-    # A literal's spelling is not known, so only IRIs can rule a text out before it is parsed.
-    rarest = next(iter(pattern.iris), "")
-    if rarest not in run.text:
-        return
-    for sequence, piece in enumerate(run.pieces(), run.start):
-        if rarest in piece:
-            (change,) = Run(run.commit, sequence, sequence, piece + " .\n").changes()
-            _, graph, subject, predicate, old, new = change
-            if pattern.matches(subject, predicate, new, graph) or pattern.matches(subject, predicate, old, graph):
-                yield change, run.commit
+def _with(runs: Iterator[Run], texts: list[str]) -> Iterator[Run]:
+    """Leaves out, without parsing them, the changes that lack the first of those texts."""
+    rarest = texts[0] if texts else ""
+    for run in runs:
+        if rarest not in run.text:
+            continue
+        if run.start == run.end or not rarest:
+            yield run
+        else:
+            for sequence, piece in enumerate(run.pieces(), run.start):
+                if rarest in piece:
+                    yield Run(run.commit, sequence, sequence, piece + " .\n")

@@ -1,5 +1,7 @@
 """The parts of a log whose changes a journal holds."""
 
+from collections.abc import Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
 import sqlalchemy as sql
@@ -8,6 +10,16 @@ import zstandard
 from shared.database import Damaged
 from shared.journal.journal import WHOLE_VIEW, Journal
 from shared.journal.tables import blocks
+
+_FOLLOWING = (
+    sql.select(blocks.c.last, blocks.c.gap)
+    .where(blocks.c.log == sql.bindparam("log"), blocks.c.last > sql.bindparam("after"))
+    .order_by(blocks.c.last)
+)
+_ENDS = _FOLLOWING.with_only_columns(blocks.c.last).where(
+    blocks.c.last < sql.bindparam("until"), blocks.c.loose_size == 0
+)
+_NEXT = _FOLLOWING.add_columns(blocks.c.data).limit(1)
 
 
 class Stretch(NamedTuple):
@@ -28,6 +40,19 @@ def stretches(journal: Journal) -> list[Stretch]:
             found.append(Stretch(after, start))
         after = end
     return [*found, Stretch(after, max(after, head))]
+
+
+def blocks_with(journal: Journal, within: Stretch, texts: list[str], *, newest: bool = False) -> Iterator[Stretch]:
+    """In pieces of about a block, less those that lack one of the texts. Looking takes a fifth of parsing."""
+    database, wanted = journal.database, [text.encode() for text in texts]
+    ends = [row.last for row in database.rows(_ENDS, log=journal.id, after=within.after, until=within.until)]
+    for after, until in list(pairwise([within.after, *ends, within.until]))[:: -1 if newest else 1]:
+        block = next(iter(database.rows(_NEXT, log=journal.id, after=after)), None) if wanted else None
+        if block and block.last >= until and not block.gap:
+            text = zstandard.decompress(block.data)
+            if not all(each in text for each in wanted):
+                continue
+        yield Stretch(after, until)
 
 
 def read_all(journal: Journal) -> None:

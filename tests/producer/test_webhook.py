@@ -5,7 +5,8 @@ import shutil
 import pytest
 import zstandard
 
-from producer import deltas, refusals
+from producer import refusals
+from producer.outward import deltas
 from producer.settings import RuleSettings
 from shared.changesets import ChangeSet
 from shared.feed import pages

@@ -179,3 +179,20 @@ def test_producers_on_one_postgresql_serve_the_same_pages_files_and_sessions(nod
         reader.client = consumer.client = producer.app.test_client(use_cookies=False)
         assert reader.read() == consumer.sync() == exported(one)
     assert consumer.get("/datasets", again=False).status_code == 200
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_spans_of_every_length_are_found(node, request, shared):
+    producer = node("producer", database=request.getfixturevalue("postgresql").new_database() if shared else None)
+    lengths = [entities.SHORT_SPAN + more for more in (-1, 0, 1)]
+    ends = {number + length: quad(value=number) for number, length in enumerate(lengths, 1)}
+    with producer.database.write():
+        for number in range(1, max(ends) + 2):
+            record(producer.journal, deleting(ends[number]) if number in ends else inserting(quad(value=number)))
+    index = entities.Entities(producer.journal, producer.notes)
+    index.reach(lambda progress: progress.sequence > max(ends))
+
+    for at in [1, 2, 3, *range(min(ends) - 1, max(ends) + 1)]:
+        found = {span.quad for span in index.spans_of([f"<{EX}a>"], at, at)[f"<{EX}a>"]}
+        inserted = {quad(value=number) for number in range(1, at + 1) if number not in ends}
+        assert found == inserted - {each for end, each in ends.items() if end <= at}

@@ -107,6 +107,9 @@ def test_searches_find_what_a_full_read_finds(producer):
         ({"iri": s2}, lambda change: s2 in (change.subject, change.old, change.new)),
         ({"subject": EX + "s2", "graph": h}, lambda change: (change.subject, change.graph) == (s2, h)),
         ({"predicate": q, "object": "1"}, lambda change: change.predicate == q and one & {change.old, change.new}),
+        ({"object": "x"}, lambda change: {'"x"', typed("x", "string")} & {change.old, change.new}),
+        ({"object": f'"see <{EX}s1> ."@EN'}, lambda change: VALUES[5] in (change.old, change.new)),
+        ({"object": '"a\\nb"', "graph": h}, lambda change: VALUES[6] in (change.old, change.new) and change.graph == h),
         ({"since": 250, "until": 515, "iri": ""}, lambda change: 250 <= change.sequence <= 515),
         ({"iri": EX + "s", "until": 10**9}, lambda change: False),
     ]

@@ -1,13 +1,14 @@
 """How a command reaches a service: over HTTP if it runs, and otherwise by opening its folder for the moment."""
 
+import json
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
-from shared.errors import BadInput, DeltasyncError
+from shared.errors import BadInput, DeltasyncError, Outage
 from shared.service import resting
 from shared.service.folder import DataFolder
 from shared.service.settings import ClientSettings
@@ -37,10 +38,13 @@ class Target:
 
 class Service:
     def __init__(self, url: str, token: str | None, client: ClientSettings | None = None) -> None:
+        """Without `client`, the service is on this machine, so no proxy is in between."""
         from shared.http import check_url, new_session
 
         self.url = check_url(url).rstrip("/")
         self._session = new_session(url, token, client)
+        if not client:
+            self._session.proxies = {}
 
     def request(self, method: str, path: str, **options: Any) -> "requests.Response":
         from shared.http import CONNECT_SECONDS, reaching, reason_of
@@ -80,19 +84,35 @@ def reach(target: Target, *, writes: bool = True, create: str | None = None) -> 
 
 
 def status_of(target: Target) -> dict[str, Any]:
-    if not target.url:
-        folder, role = _folder_of(target)
-        if not folder.service_url():
-            found = resting.recall(folder) or resting.work_out(folder, *map(resolve_name, SERVICES[role]))
-            return found | {"running": False}
-    with reach(target, writes=False) as service:
-        return {**service.get("/status"), "running": True}
+    """Scripts ask often, so with a folder this loads none of the heavy libraries."""
+    if target.url:
+        with reach(target) as service:
+            return {**service.get("/status"), "running": True}
+    folder, role = _folder_of(target)
+    if url := folder.service_url():
+        return _own_status(url, folder.token("admin", None)) | {"running": True}
+    found = resting.recall(folder) or resting.work_out(folder, *map(resolve_name, SERVICES[role]))
+    return found | {"running": False}
 
 
 def load_services() -> None:
     """Importing them declares all their tables."""
     for kind, _ in SERVICES.values():
         resolve_name(kind)
+
+
+def _own_status(url: str, token: str) -> dict[str, Any]:
+    from http.client import HTTPConnection, HTTPException
+
+    try:
+        with closing(HTTPConnection(url.removeprefix("http://"))) as connection:
+            connection.request("GET", "/status", headers={"Authorization": f"Bearer {token}".encode()})
+            found: dict[str, Any] = json.load(answer := connection.getresponse())
+    except (OSError, HTTPException) as error:
+        raise Outage(f"cannot reach {url}: {error}") from None
+    if answer.status != 200:
+        raise DeltasyncError(found["error"])
+    return found
 
 
 def _folder_of(target: Target, create: str | None = None) -> tuple[DataFolder, str]:

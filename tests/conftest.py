@@ -11,6 +11,7 @@ from shared.database import Database
 from shared.journal.journal import Journal
 from shared.service.folder import DataFolder
 from tests.support.following import Source
+from tests.support.manual import Manual
 from tests.support.postgresql import PostgreSQL
 from tests.support.services import Services
 from tests.support.virtuoso import Virtuoso
@@ -95,3 +96,9 @@ def source(node):
     """Makes a producer in this process that serves on loopback. Its `consumer()` makes one that follows it."""
     with contextlib.ExitStack() as stack:
         yield lambda name="producer", **options: Source(node, stack, name, **options)
+
+
+@pytest.fixture
+def manual(tmp_path):
+    with contextlib.ExitStack() as stack:
+        yield Manual(tmp_path, stack)

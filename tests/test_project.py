@@ -1,8 +1,7 @@
-"""The project as a whole: its layers, its manual, its packages and its compose files."""
+"""The project as a whole: its layers, its guarantees, its packages and its compose files."""
 
 import ast
 import json
-import os
 import re
 import subprocess
 import sys
@@ -50,24 +49,6 @@ def test_the_guarantees_page_lists_the_files_whose_tests_hold_each():
                 holding.setdefault(node.args[0].value, set()).add(str(path.relative_to(ROOT / "tests")))
     sections = re.findall(r"^## (\d+)\.(.*?)(?=^## |\Z)", (ROOT / "docs/guarantees.md").read_text(), re.M | re.S)
     assert {int(number): set(re.findall(r"`(\S*test_\w+\.py)`", text)) for number, text in sections} == holding
-
-
-def test_links_in_the_manual_lead_somewhere():
-    for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
-        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
-            assert (page.parent / target).exists(), f"{page.name} links to {target}"
-
-
-def test_the_quick_start_works_as_written(tmp_path):
-    need("curl")
-    script = "\n".join(re.findall(r"```sh\n(.*?)```", (ROOT / "docs/quick-start.md").read_text(), re.DOTALL))
-    script = script.replace("8091", str(free_port())).replace("8092", str(free_port()))
-    (tmp_path / "deltasync").write_text(f'#!/bin/sh\nexec {" ".join(DELTASYNC)} "$@"\n')
-    (tmp_path / "deltasync").chmod(0o700)
-    script = f"trap 'kill $(jobs -p) 2> /dev/null || true' EXIT\n{script}"
-    shown = run("bash", "-ec", script, cwd=tmp_path, env=environment(PATH=f"{tmp_path}:{os.environ['PATH']}"))
-    assert "a scanned page" in shown
-    assert "1,http://example.org/book1,Testbook" in shown
 
 
 def test_the_wheel_has_every_file_and_runs_outside_the_checkout(tmp_path):

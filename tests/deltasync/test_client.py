@@ -143,7 +143,7 @@ def test_the_manuals_examples_run(connected, monkeypatch, tmp_path, capsys):
     monkeypatch.setenv("DELTASYNC_ADMIN_TOKEN", token_of(producer))
     names = {}
     for example in re.findall(r"(?s)```python\n(.*?)```", (ROOT / "docs/client.md").read_text()):
-        exec(example.replace("http://127.0.0.1:8080", client.url).replace("follow=True", "follow=False"), names)
+        exec(example.replace("http://127.0.0.1:8091", client.url).replace("follow=True", "follow=False"), names)
 
     assert "Final title" in capsys.readouterr().out
     assert Position.parse((tmp_path / "position").read_text()).sequence == 2

@@ -69,7 +69,7 @@ class Connection:
         )
         if address.tls:
             self._stomp.set_ssl(place)
-        self._stomp.set_listener("deltasync", self)
+        self._stomp.set_listener("worker", self)  # by name after `protocol-listener`, which sets the heartbeat up
         with self._talking():
             self._stomp.connect(login.user or address.user, login.password or address.password)
             self._wait(lambda: self._connected, CONNECT_SECONDS)

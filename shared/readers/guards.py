@@ -100,7 +100,7 @@ class XmlGuard(Guard):
         super().__init__(stream)
         self._checker = expat.ParserCreate()
         self._checker.StartElementHandler, self._checker.EndElementHandler = self._enter, self._leave
-        self._over = self._begun = False
+        self._over = self._begun = self._returned = False
         self._prolog = b""  # from the last `<` that came before the first element
         self._entities: dict[bytes, int] = {}
 
@@ -118,7 +118,9 @@ class XmlGuard(Guard):
             self._declare(data)
         elif self._entities:
             self._held += self._expansion(data)
-        return data.replace(b"\r\n", b"\n")
+        folded = data[self._returned and data.startswith(b"\n") :].replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        self._returned = data.endswith(b"\r")
+        return folded or (data and self.read(1))  # to the parser, nothing is the end
 
     def _declare(self, data: bytes) -> None:
         whole, mark, rest = (self._prolog + data).rpartition(b"<")

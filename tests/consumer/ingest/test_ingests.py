@@ -61,6 +61,7 @@ def test_one_bad_message_is_named_and_costs_few_calls(ingester, site):
     sound = site.product(999)
     for bad, reason, calls in [
         (b"\xff{", "no Hermes message", 1),
+        (changed(sound, dst__url="root://user:s[cret@store.example//rucio/a"), "dst-url is no URL", 1),
         (changed(sound, rubin_butler=1), "rubin_butler is 1", 1),
         (changed(sound, rubin_sidecar="{}"), "no DatasetRef", 1),
         (changed(sound, rubin_sidecar=sidecar(999).replace(": 999", ': 999, "colour": 1')), "no DatasetRef", 1),

@@ -11,6 +11,7 @@ from shared.errors import BadInput, TooLarge
 from shared.readers import guards
 from shared.readers.admission import Admission
 from shared.readers.files import read_file
+from shared.terms import literal
 from shared.vocabulary import BLANK_NODES
 from tests.support.data import EX, body, inserting, quad, typed
 
@@ -77,9 +78,22 @@ TC .
     assert read("a.rdfp", patch) == f"A {one} .\nD {one} . # update\nA {tagged} .\nD {quad(blank, 'p', blank, 'h')} .\n"
 
 
-def test_line_ends_inside_xml_text_are_line_feeds():
-    text = f'{XML}<p xmlns="urn:">a\nb</p></r:Description></r:RDF>'
-    assert '"a\\nb"' in read("a.rdf", text.replace("\n", "\r\n"))
+@pytest.mark.parametrize("piece", [1, 7, 1000])
+@pytest.mark.parametrize("end", ["\r\n", "\r"])
+def test_line_ends_inside_xml_text_are_line_feeds(monkeypatch, end, piece):
+    monkeypatch.setattr(guards, "PIECE_BYTES", piece)
+    text = f'{XML}<p xmlns="urn:">a\n\nb</p></r:Description></r:RDF>'
+    assert '"a\\n\\nb"' in read("a.rdf", text.replace("\n", end))
+
+
+@pytest.mark.parametrize("piece", [1, 2, 3, 1000])
+def test_what_only_looks_deep_or_large_is_read(monkeypatch, piece):
+    monkeypatch.setattr(guards, "PIECE_BYTES", piece)
+    text = '\\"[{\\' * 300
+    assert literal(text) in read("a.jsonld", json.dumps({"@id": "urn:a", "urn:p": [text, text]}))
+    assert read("a.ttl", '<urn:a> <urn:p> ":(" .\n' * 2100).count("\n") == 2100
+    declared = '<!DOCTYPE r [<!ENTITY u "urn:"><!ENTITY b "&u;b">]>'
+    assert "<urn:b>" in read("a.rdf", f'{declared}{XML}<r:type r:resource="&b;"/></r:Description></r:RDF>')
 
 
 def test_delta_json_is_told_from_json_ld():

@@ -79,7 +79,7 @@ def test_one_bad_message_is_named_and_costs_few_calls(ingester, site):
         sizes.clear()
         (found,) = worker.handle(batch(*good[: len(good) // 2], bad, *good[len(good) // 2 :])).values()
         assert (reason in found, len(sizes) <= calls) == (True, True), (found, sizes)
-    assert counts(worker) == {"ingested": (total := 1 + 10 * 2 + 3 * 49), "failed": 13}
+    assert counts(worker) == {"ingested": (total := 1 + 11 * 2 + 3 * 49), "failed": 14}
     assert len(site.butler.query_datasets("note", "demo/run")) == total
 
 

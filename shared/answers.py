@@ -1,6 +1,5 @@
 """Other servers' answers, which may be compressed, and so of any size."""
 
-from functools import cached_property
 from typing import Any
 
 import requests
@@ -10,15 +9,18 @@ from shared.limits import ANSWER_BYTES, MB
 
 
 class _Bounded(requests.Response):
-    @cached_property
-    def content(self) -> bytes:
-        body = bytearray()
-        for chunk in self.iter_content(1 << 16):
-            body += chunk
-            if len(body) > ANSWER_BYTES:
-                self.close()
-                raise Refused(f"the server's answer is past the limit of {ANSWER_BYTES // MB} MB")
-        self._content = bytes(body)
+    _content: Any
+
+    @property
+    def content(self) -> Any:
+        if self._content is False:  # not read yet
+            chunks, size = [], 0
+            for chunk in self.iter_content(1 << 16):
+                chunks.append(chunk)
+                if (size := size + len(chunk)) > ANSWER_BYTES:
+                    self.close()
+                    raise Refused(f"the server's answer is past the limit of {ANSWER_BYTES // MB} MB")
+            self._content = b"".join(chunks)
         return self._content
 
 

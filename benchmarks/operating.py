@@ -16,7 +16,7 @@ from producer.service import Producer
 from producer.settings import ProducerSettings
 from shared.monitoring.monitor import Monitor
 from shared.service.loopback import served
-from shared.service.server import opened
+from shared.service.opening import opened
 from tests.support.data import body, inserting, quad
 from tests.support.serving import client_of, token_of
 

@@ -17,28 +17,24 @@ from consumer.placed import PlacedFiles
 from consumer.routes import consumer_routes
 from consumer.settings import ConsumerSettings
 from consumer.verify import feature as verify
-from shared import events
 from shared.errors import BadInput, Outage
 from shared.feed.client import FeedClient
 from shared.files import STAGING
 from shared.http import check_url, public_url
 from shared.journal.journal import Journal
-from shared.retention import feature as retention
 from shared.retry import retry
+from shared.service import features
 from shared.service.keeper import Keeper
 from shared.service.node import Node
-from shared.timeline import routes as timeline
 from shared.transfer import routes as transfers
 from shared.transfer.pull import Puller
 from shared.transfer.serve import ABSENT
 
 FEATURES: list[Callable[["Consumer"], None]] = [
-    events.attach,
+    features.attach,
     dpn.attach,
     monitoring.attach,
-    timeline.attach,
     lambda node: transfers.attach(node, node.settings.transfer),
-    retention.attach,
     verify.attach,
 ]
 

@@ -21,7 +21,7 @@ SECTIONS = {
 # A command is registered by the module of its name in `deltasync.commands`, or by one of these.
 _FAMILIES = {
     "services": ["producer", "consumer"],
-    "status": ["export", "start-over"],
+    "verify": ["start-over"],
     "history": ["log", "when", "diff"],
     "aside": ["set-aside", "pending-files"],
     "backup": ["restore", "rebuild"],

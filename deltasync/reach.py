@@ -128,7 +128,7 @@ def _folder_of(target: Target, create: str | None = None) -> tuple[DataFolder, s
 def _served_here(folder: DataFolder, role: str, writes: bool) -> Iterator[str]:
     """The same routes on a loopback port, so that a command has one way to do its work."""
     from shared.service.loopback import served
-    from shared.service.server import opened
+    from shared.service.opening import opened
 
     kind, shape = map(resolve_name, SERVICES[role])
     with opened(kind, resting.last_settings(folder, shape), lock=writes) as node, served(node.app) as url:

@@ -12,23 +12,20 @@ from producer.routes import producer_routes, webhook_routes
 from producer.rules import Rules
 from producer.settings import ProducerSettings
 from producer.tally import Tally
-from shared import events, terms
+from shared import terms
 from shared.errors import BadInput
 from shared.files import FileIndex
-from shared.retention import feature as retention
+from shared.service import features
 from shared.service.node import Node
 from shared.service.tokens import Grant
-from shared.timeline import routes as timeline
 from shared.transfer import routes as transfers
 
 FEATURES: list[Callable[["Producer"], None]] = [
     discos.attach,
-    events.attach,
+    features.attach,
     dpn.attach,
     monitoring.attach,
-    timeline.attach,
     lambda node: transfers.attach(node, node.settings.transfer),
-    retention.attach,
     outward.attach,
     reconcile.attach,
 ]

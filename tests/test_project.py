@@ -1,6 +1,7 @@
 """The project as a whole: its layers, its guarantees, its packages and its compose files."""
 
 import ast
+import graphlib
 import json
 import re
 import subprocess
@@ -33,6 +34,26 @@ def test_imports_run_one_way(package):
     for path in (ROOT / package).rglob("*.py"):
         imported = set(re.findall(r"^\s*(?:from|import) (\w+)", path.read_text(), re.MULTILINE))
         assert imported & {*PACKAGES, "tests", "benchmarks"} <= MAY_IMPORT[package], path
+
+
+def test_no_modules_import_each_other():
+    """Imports for type checking alone do not count."""
+    paths = [path for package in PACKAGES for path in (ROOT / package).rglob("*.py")]
+    modules = {".".join(path.relative_to(ROOT).with_suffix("").parts): path for path in paths}
+    imports = {name: set() for name in modules}
+    for name, path in modules.items():
+        running = [node for node in ast.parse(path.read_text()).body if not isinstance(node, ast.If)]
+        for node in ast.walk(ast.Module(running)):
+            if isinstance(node, ast.ImportFrom):
+                imports[name] |= {node.module, *(f"{node.module}.{each.name}" for each in node.names)} & modules.keys()
+    assert imports["producer.service"] >= {"shared.service.node", "shared.service.features"}
+    graphlib.TopologicalSorter(imports).prepare()
+
+
+@pytest.mark.parametrize("part", ["journal", "history", "replay", "stores", "readers", "bag", "backup"])
+def test_logic_knows_no_routes(part):
+    for path in (ROOT / "shared" / part).rglob("*.py"):
+        assert not re.search(r"^\s*(from|import) (flask|werkzeug|shared.service.web)", path.read_text(), re.M), path
 
 
 def test_help_loads_no_heavy_library():

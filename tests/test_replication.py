@@ -28,7 +28,7 @@ def test_changes_and_a_file_reach_a_virtuoso_replica(services, each_virtuoso, tm
     assert (tmp_path / "there" / "a.txt").read_text() == "scan"
     assert set(consumer.run("export").stdout.splitlines()) == {f"{each} ." for each in producer.contents()}
     assert consumer.stop() == producer.stop() == 0
-    assert "sequence:            4" in consumer.run("status").stdout
+    assert ["sequence:", "4"] in map(str.split, consumer.run("status").stdout.splitlines())
 
 
 @pytest.mark.guarantee(9)

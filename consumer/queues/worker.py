@@ -17,6 +17,7 @@ from shared.aside import Item
 from shared.database import in_slices, tables
 from shared.errors import Outage, Refused
 from shared.retry import retry
+from shared.service import features
 from shared.service.node import Node
 from shared.service.settings import NodeSettings
 
@@ -52,7 +53,7 @@ class QueueWorker(Node, ABC):
         self._loop = self.work("queue", self.step, idle=0)
         self.aside.retriers[self.role] = self._retry
         self.reporters.append(self._queue_status)
-        events.attach(self)
+        features.attach(self)
 
     @abstractmethod
     def connect(self) -> Queue: ...

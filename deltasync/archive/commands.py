@@ -42,7 +42,7 @@ def add_commands(app: typer.Typer, bag: typer.Typer) -> None:
     for command in (replicate, cancel, audit, restore):
         bag.command()(command)
     bag.command("list")(list_bags)
-    peer = typer.Typer(help="Add, list or remove other archive nodes.", no_args_is_help=True, rich_markup_mode=None)
+    peer = typer.Typer(help="Add, list or remove other archive nodes.", no_args_is_help=True)
     for name, action in (("add", add_peer), ("list", list_peers), ("remove", remove_peer)):
         peer.command(name)(action)
     bag.add_typer(peer, name="peer")
@@ -164,9 +164,8 @@ def add_peer(
     change = {"name": name, "url": address, "token": options.peer_token, "new_token": options.new_token}
     links = {"link_base": options.link_base, "allowed_links": options.allow_link or None}
     with _node(target) as service:
-        token = service.post("/peers", {**change, **links, "dpn": options.software and options.software == "dpn"})[
-            "token"
-        ]
+        software = {"dpn": options.software and options.software == "dpn"}
+        token = service.post("/peers", {**change, **links, **software})["token"]
     print(f"Give {name} this token. It is shown only now." if token else f"{name} is changed.", file=sys.stderr)
     if token:
         print(token)

@@ -2,13 +2,11 @@
 
 from consumer.dpn.sync import add_receiving
 from producer.dpn.routes import sending_routes
-from shared import events
 from shared.dpn.feature import open_archive
 from shared.dpn.settings import ArchiveSettings
 from shared.errors import BadInput
-from shared.retention import feature as retention
+from shared.service import features
 from shared.service.node import Node
-from shared.timeline import routes as timeline
 from shared.transfer import routes as transfers
 
 
@@ -20,8 +18,7 @@ class ArchiveNode(Node):
         if not settings.bags.node:
             raise BadInput("give --node, the name that other nodes know this one by")
         super().__init__(settings)
-        for feature in (events.attach, timeline.attach, retention.attach):
-            feature(self)
+        features.attach(self)
         transfers.attach(self, settings.transfer)
         self.archive = open_archive(self, settings.bags, settings.transfer)
         self.routes += sending_routes(self.archive)

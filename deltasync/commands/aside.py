@@ -10,7 +10,7 @@ from deltasync.reach import Target, reach
 
 
 def register(app: typer.Typer) -> None:
-    group = typer.Typer(help="List, retry or drop what could not succeed.", no_args_is_help=True, rich_markup_mode=None)
+    group = typer.Typer(help="List, retry or drop what could not succeed.", no_args_is_help=True)
     group.command("list")(list_items)
     group.command()(retry)
     group.command()(drop)

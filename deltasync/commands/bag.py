@@ -16,7 +16,7 @@ from shared.errors import BadInput
 
 
 def register(app: typer.Typer) -> None:
-    bag = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Make, validate and replicate BagIt bags.")
+    bag = typer.Typer(no_args_is_help=True, help="Make, validate and replicate BagIt bags.")
     for command in (make, validate):
         bag.command()(command)
     add_commands(app, bag)

@@ -30,7 +30,8 @@ def consumer(
 ) -> None:
     """Follow a producer, and keep a replica of its data and files."""
     from consumer.service import Consumer
-    from shared.service.server import opened, serve
+    from shared.service.opening import opened
+    from shared.service.server import serve
 
     if not once:
         return serve(Consumer, settings)

@@ -12,7 +12,7 @@ from deltasync.reach import Target, reach
 
 
 def register(app: typer.Typer) -> None:
-    group = typer.Typer(help="Give each consumer a token of its own.", no_args_is_help=True, rich_markup_mode=None)
+    group = typer.Typer(help="Give each consumer a token of its own.", no_args_is_help=True)
     group.command()(add)
     group.command("list")(list_tokens)
     group.command()(revoke)

@@ -1,4 +1,4 @@
-"""`verify`."""
+"""`verify` and `start-over`, which put a replica right."""
 
 import json
 from collections import Counter
@@ -26,6 +26,7 @@ LABELS = {
 
 def register(app: typer.Typer) -> None:
     app.command()(verify)
+    app.command("start-over")(start_over)
 
 
 @with_settings
@@ -42,6 +43,14 @@ def verify(
         found = service.post("/verify", {"repair": repair, "limit": limit})
     print(json.dumps(found, indent=2) if as_json else "\n".join(_lines(found, repair)))
     raise typer.Exit(EXITS[found["result"]])
+
+
+@with_settings
+def start_over(target: Target) -> None:
+    """Have a consumer remove what it replicated, and copy its producer anew."""
+    with reach(target) as service:
+        service.post("/start-over")
+    print("The consumer starts over at its next poll.")
 
 
 def _lines(found: dict[str, Any], repair: bool) -> Iterator[str]:

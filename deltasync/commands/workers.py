@@ -86,7 +86,8 @@ def ingestd(settings: IngestSettings, once: Once = False) -> None:
 
 
 def _run(kind: "type[QueueWorker]", settings: NodeSettings, once: bool) -> None:
-    from shared.service.server import opened, serve
+    from shared.service.opening import opened
+    from shared.service.server import serve
 
     if not once:
         return serve(kind, settings)

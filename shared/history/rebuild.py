@@ -2,32 +2,13 @@
 
 from typing import TYPE_CHECKING, Any
 
-import flask
-import msgspec
-
 from shared.errors import Diverged, NotFound
 from shared.history.claim import claim, vacate
 from shared.history.writer import HistoryWriter
-from shared.service.web import json_body
 from shared.timeline.stretches import read_all
 
 if TYPE_CHECKING:
     from shared.service.node import Node
-
-
-class _Rebuild(msgspec.Struct, forbid_unknown_fields=True):
-    force: bool = False
-
-
-def rebuild_routes(node: "Node") -> flask.Blueprint:
-    routes = flask.Blueprint("rebuild", __name__)
-
-    @routes.post("/history/rebuild")
-    def rebuild() -> dict[str, Any]:
-        """Empty the history graph and write it again from the journal."""
-        return rebuild_history(node, force=json_body(_Rebuild).force)
-
-    return routes
 
 
 def rebuild_history(node: "Node", *, force: bool) -> dict[str, Any]:

@@ -143,7 +143,8 @@ DETAILS = {
     "POST /share/batch": Detail(takes={JSON: Names}, gives={BYTES: None}),
     "GET /share/file": Detail(gives={BYTES: None}, required=("name",)),
     "GET /history/resource": Detail(required=("iri",)),
-    "GET /history/when": Detail(required=("subject",)),
+    "GET /history/changes": Detail(gives={JSON: dict}),
+    "GET /history/when": Detail(gives={JSON: dict}, required=("subject",)),
     "GET /history/diff": Detail(
         gives={"application/rdf-patch": None, "application/sparql-update": None}, required=("from",)
     ),

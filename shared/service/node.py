@@ -18,7 +18,6 @@ from shared.database import Database
 from shared.errors import DeltasyncError
 from shared.feed.routes import feed_routes
 from shared.feed.view import View
-from shared.history.rebuild import rebuild_routes
 from shared.history.writer import HistoryWriter
 from shared.http import new_session, public_url
 from shared.jobs import Handler, Jobs
@@ -98,7 +97,6 @@ class Node:
         notes = self.notes if self.shares_history else local
         history = HistoryWriter(self.journal, self.history_store, notes, *parts, self.history_role)
         self.keeper = Keeper(self, "", replayer, history)
-        self.routes.append(rebuild_routes(self))
         self.peers.attach()
         self.monitor = Monitor(self)
 

@@ -6,12 +6,9 @@ import socket
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-import flask
-
 from shared.errors import DeltasyncError
 from shared.notes import Notes
 from shared.postgresql import PARTING_SECONDS, PRESENCE, Listener, SessionLock
-from shared.service.web import allow, grant
 from shared.settings import listed
 from shared.worker import Worker
 
@@ -47,7 +44,6 @@ class Peers:
         return not self._shared or (self._elected and self._lock.held)
 
     def attach(self) -> None:
-        self._node.routes.append(_access_routes(self._node))
         if self._shared:
             self._node.workers += [
                 Worker("election", self._elect, self._node.stopping, ELECTION_SECONDS),
@@ -138,19 +134,6 @@ class Peers:
     def _heard(self) -> None:
         self._node.journal.announce()
         self._node.jobs.announce()
-
-
-def _access_routes(node: "Node") -> flask.Blueprint:
-    routes = flask.Blueprint("access", __name__)
-
-    @routes.get("/feed/access")
-    @allow("read")
-    def access() -> flask.Response:
-        """Name the log and view of this token, under which a cache may keep the feed's full pages."""
-        name = f"{node.journal.id}-{grant().view.id}"
-        return flask.Response(status=204, headers={"Deltasync-View": name, "Cache-Control": "no-store"})
-
-    return routes
 
 
 def _agreed(settings: dict[str, Any]) -> dict[str, Any]:

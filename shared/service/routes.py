@@ -6,6 +6,7 @@ import flask
 import msgspec
 
 from shared.errors import BadInput, NotFound
+from shared.history.rebuild import rebuild_history
 from shared.journal.moments import sequence_of
 from shared.journal.state import state_at
 from shared.service.web import allow, compressed, grant, json_body, number
@@ -22,6 +23,10 @@ _COUNTS = ("role", "log", "sequence", "history_sequence", "set_aside", "pending_
 
 class _Numbers(msgspec.Struct, forbid_unknown_fields=True):
     ids: list[Annotated[int, msgspec.Meta(ge=1, le=2**63 - 1)]] = []
+
+
+class _Rebuild(msgspec.Struct, forbid_unknown_fields=True):
+    force: bool = False
 
 
 def visible_status(node: "Node") -> dict[str, Any]:
@@ -43,6 +48,13 @@ def node_routes(node: "Node") -> flask.Blueprint:
     def status() -> dict[str, Any]:
         """Where the service stands. A token that is limited to some graphs gets the counts only."""
         return visible_status(node)
+
+    @routes.get("/feed/access")
+    @allow("read")
+    def access() -> flask.Response:
+        """Name the log and view of this token, under which a cache may keep the feed's full pages."""
+        name = f"{node.journal.id}-{grant().view.id}"
+        return flask.Response(status=204, headers={"Deltasync-View": name, "Cache-Control": "no-store"})
 
     @routes.get("/export")
     @allow("read")
@@ -70,6 +82,11 @@ def node_routes(node: "Node") -> flask.Blueprint:
             node.embedded.oxigraph, query, grant().view, dataset, request.accept_mimetypes.best_match
         )
         return flask.send_file(result, media_type)
+
+    @routes.post("/history/rebuild")
+    def rebuild() -> dict[str, Any]:
+        """Empty the history graph and write it again from the journal."""
+        return rebuild_history(node, force=json_body(_Rebuild).force)
 
     @routes.get("/set-aside")
     def list_set_aside() -> dict[str, Any]:

@@ -4,17 +4,12 @@ import copy
 import gc
 import logging
 import os
-import shutil
 import signal
 import ssl
 import sys
-import tempfile
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from typing import Any, TypeVar
+from typing import Any
 
-import msgspec
 from gunicorn.app.base import BaseApplication
 from gunicorn.arbiter import Arbiter
 from gunicorn.workers.gthread import ThreadWorker
@@ -22,50 +17,14 @@ from gunicorn.workers.gthread import ThreadWorker
 from shared import tls
 from shared.errors import BadInput, DeltasyncError
 from shared.limits import LONG_POLLS
-from shared.service import resting
 from shared.service.folder import DataFolder
-from shared.service.logs import set_up_logging
 from shared.service.node import STOP_SECONDS, Node
+from shared.service.opening import keep_status, prepare
 from shared.service.settings import HttpsSettings, NodeSettings
 
 log = logging.getLogger(__name__)
 
-N = TypeVar("N", bound=Node)
-
 THREADS = LONG_POLLS + 100
-
-
-def prepare(role: str, settings: NodeSettings) -> DataFolder:
-    """Take the data folder, and set this process up for it."""
-    set_up_logging(settings.log_level, settings.log_format, role)
-    for chatty in ("apscheduler", "urllib3", "werkzeug"):
-        logging.getLogger(chatty).setLevel(logging.ERROR)
-    # A thread that feeds the store waits this long for its turn, many times for each request.
-    sys.setswitchinterval(0.0005)
-    folder = DataFolder(settings.data)
-    folder.take(role)
-    # The system's temporary folder is often in memory, and spools can be large.
-    spools = folder.path / "spools"
-    shutil.rmtree(spools, ignore_errors=True)
-    spools.mkdir(mode=0o700)
-    tempfile.tempdir = str(spools)
-    return folder
-
-
-@contextmanager
-def opened(kind: type[N], settings: NodeSettings, *, lock: bool = True) -> Iterator[N]:
-    """A node that serves nothing and is not started, for work that ends by itself. Without the lock, only read it."""
-    folder = prepare(kind.role, settings) if lock else DataFolder(settings.data)
-    try:
-        node = kind(settings)
-        try:
-            yield node
-        finally:
-            node.stop()
-        if lock:
-            _keep_status(kind, settings, folder)
-    finally:
-        folder.release()
 
 
 def serve(kind: type[Node], settings: NodeSettings) -> None:
@@ -76,13 +35,6 @@ def serve(kind: type[Node], settings: NodeSettings) -> None:
     trial.save_settings()
     trial.stop()
     _Server(kind, settings, folder).run()
-
-
-def _keep_status(kind: type[Node], settings: NodeSettings, folder: DataFolder) -> None:
-    """Whatever goes wrong here, `deltasync status` will meet and report."""
-    if not settings.database:
-        with suppress(DeltasyncError, OSError, msgspec.ValidationError):
-            resting.work_out(folder, kind, type(settings))
 
 
 def _tls_options(https: HttpsSettings) -> dict[str, Any]:
@@ -175,7 +127,7 @@ class _Server(BaseApplication):  # type: ignore[misc]
         log.info("the %s serves at %s; its tokens are in %s", self.kind.role, url, self.folder.path / "tokens")
 
     def _leave(self, _: Arbiter) -> None:
-        _keep_status(self.kind, self.settings, self.folder)
+        keep_status(self.kind, self.settings, self.folder)
         self.folder.release()
 
     def _die_with_master(self) -> None:

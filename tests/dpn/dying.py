@@ -15,7 +15,7 @@ from shared.dpn.holdings import Holdings
 from shared.dpn.moving import Mover
 from shared.dpn.settings import ArchiveSettings, BagSettings
 from shared.jobs import Jobs
-from shared.service.server import opened
+from shared.service.opening import opened
 
 STEPS = [
     (Mover, "pull"),

@@ -235,6 +235,7 @@ def client(bench):
 def pages(bench):
     iri = requests.utils.quote(bench.change.subject[1:-1], safe="")
     shown = {"": ".chart", "history": "tbody tr", f"resource?iri={iri}": ".timeline li"}
+    shown |= dict.fromkeys(["set-aside", "events", "transfers"], ".empty")
     with bench.producer() as producer, chromium() as browser, tab(browser) as page:
         getter(producer)("/history/changes", iri="urn:none")
         sign_in(page, producer.url, producer.token("admin"))
@@ -259,6 +260,7 @@ def sparql(bench):
         get = getter(producer)
         for name, query in queries.items():
             bench.time(f"`/sparql` {name}", lambda query=query: get("/sparql", query=query))
+        bench.time("`doctor`", command("doctor", "--data", producer.data))
         producer.stop()
         store = pyoxigraph.Store.read_only(str(producer.data / "store"))
         for name, query in queries.items():

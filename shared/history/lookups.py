@@ -19,6 +19,8 @@ _CHANGE = (
     "?c de:graph ?g; de:aboutURI ?s; de:aboutProp ?p; de:oldValue ?old; de:newValue ?new "
     "OPTIONAL { ?c de:oldText ?oldText } OPTIONAL { ?c de:newText ?newText } OPTIONAL { ?c de:aboutText ?about }"
 )
+# Left to itself, Virtuoso reads every commit of a large graph for each page.
+_IN_ORDER = 'DEFINE sql:select-option "order, loop"'
 
 
 class Lookup:
@@ -53,13 +55,13 @@ class _VirtuosoLookup(Lookup):
     def page(self, numbers: range) -> tuple[dict[int, str], list[str]]:
         graph, subjects, texts = self._history.graph, self._subjects(numbers), {}
         numbered = f"?c <{DE}sequence> ?n FILTER(?n >= {numbers.start} && ?n < {numbers.stop})"
-        query = f"{_CHANGES} {{ GRAPH {graph} {{ {numbered} {_CHANGE} }} }}"
+        query = f"{_IN_ORDER} {_CHANGES} {{ GRAPH {graph} {{ {numbered} {_CHANGE} }} }}"
         for change, *row in _solutions(self._endpoint, query, _ALWAYS, _PERHAPS):
             if change in subjects:
                 texts[subjects[change]] = _text(row)
         named = f'SELECT (IRI(CONCAT("{DE}commit", STR(?n), "{self._history.suffix}")) AS ?m)'
         named += f" {{ GRAPH {graph} {{ {numbered} }} }}"
-        query = f"SELECT ?o {{ {{ {named} }} GRAPH {graph} {{ ?m <{DE}commit> ?o }} }}"
+        query = f"{_IN_ORDER} SELECT ?o {{ {{ {named} }} GRAPH {graph} {{ ?m <{DE}commit> ?o }} }}"
         records = [value_of(record) for (record,) in _solutions(self._endpoint, query, ["o"], [])]
         absent = [number for number in numbers if number not in texts]
         return texts, records + self._records(absent) if absent else records

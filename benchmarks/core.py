@@ -42,16 +42,16 @@ class Rows:
         return ours
 
     def edits(self):
-        self.usual = self._catch_up("edits", 25, Workload.edits, 1500)
+        self.usual = self._catch_up("edits", 35, Workload.edits, 1500)
 
     def graphs(self):
-        self._catch_up("500-graphs", 25, Workload.edits, 1500, graphs=500, milliseconds=True)
+        self._catch_up("500-graphs", 35, Workload.edits, 1500, graphs=500, milliseconds=True)
 
     def outage(self):
         self._catch_up("edits-after-an-outage", 25, Workload.edits, 1500, held=CHANGES // 2, history=False)
 
     def imports(self):
-        self._catch_up("import", 2.2, Workload.imports, 150)
+        self._catch_up("import", 2.8, Workload.imports, 150)
 
     def cautious(self):
         options = ("--store-dialect", "sparql")
@@ -70,7 +70,7 @@ class Rows:
             rate = last / (seconds := time.perf_counter() - began)
             spent = cpu_since(before)
         note = f"{last:,} changes recorded after {recorded:.1f} s, history complete after {seconds:.1f} s; {spent}"
-        report("Producer", f"{rate:,.0f}/s", f"{theirs:,.0f}/s", rate / theirs, 14, note)
+        report("Producer", f"{rate:,.0f}/s", f"{theirs:,.0f}/s", rate / theirs, 18, note)
 
     def latency(self):
         direct = statistics.median(send(self.url, [as_update("INSERT", [quad("direct", value=n)]) for n in range(200)]))
@@ -115,7 +115,16 @@ class Rows:
         if not self.usual:
             self.edits()
         log = up_to(Workload(name="tenfold").edits(), 10 * CHANGES)
-        ours, usual = catch_up(self.services, log, "--store", self.url), self.usual
+        self._compare(self.usual, catch_up(self.services, log, "--store", self.url))
+
+    def millions(self):
+        """Not among the usual rows, since it takes a quarter of an hour."""
+        logs = (up_to(Workload(size, name=f"{size}-million").edits(), size * 10**6) for size in (1, 10))
+        usual, ours = (catch_up(self.services, log, "--store", self.url, history=False) for log in logs)
+        say(f"One million: {usual}")
+        self._compare(usual, ours)
+
+    def _compare(self, usual, ours):
         report("Rate at 10x the log", f"{ours.rate:,.0f}/s", f"{usual.rate:,.0f}/s", ours.rate / usual.rate, 0.8, ours)
         sizes = [f"{each.peak / 1e6:.0f} MB" for each in (ours, usual)]
         report("Peak memory at 10x the log", *sizes, ours.peak / usual.peak, 1.5, "the consumer's worker", most=True)

@@ -6,17 +6,15 @@
 import asyncio
 import os
 import random
-import sqlite3
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 from itertools import islice, pairwise
 from urllib.parse import urlsplit
 
 import msgspec
 import pyoxigraph
 
-from benchmarks.measuring import catch_up, cpu_seconds, cpu_since, peak_memory, run, say, up_to
+from benchmarks.measuring import catch_up, peak_memory, run, say, up_to
 from deltasync.demo.workload import Workload, delta_json
 from shared.changes import rows_of
 from shared.changesets import ChangeSet, changes_of
@@ -130,22 +128,15 @@ class Rows:
         return time.perf_counter() - began
 
     def senders(self):
-        """One-triple posts from 50 senders, beside SQLite's durable commits from one."""
-        with closing(sqlite3.connect(self.services.folder / "alone.sqlite", isolation_level=None)) as database:
-            database.executescript("PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; CREATE TABLE posts (body)")
-            began = time.perf_counter()
-            for _ in range(2000):
-                database.execute("INSERT INTO posts VALUES (?)", ["x" * 400])
-            alone = 2000 / (time.perf_counter() - began)
+        """One-triple posts from 50 senders, beside the same server's answers to `GET /health`."""
+        bodies = [delta_json([inserting(quad(f"post{number}"))]) for number in range(5000)]
         for store in STORES:
             options = ("--store", self.url, "--separate-history") if store == "virtuoso" else ()
             with self.services.producer(*options, start=False) as producer:
-                bodies = [delta_json([inserting(quad(f"post{number}"))]) for number in range(10_000)]
-                began, before = time.perf_counter(), cpu_seconds()
-                asyncio.run(_post_all(producer, bodies, 50))
-                rate = len(bodies) / (time.perf_counter() - began)
+                alone = asyncio.run(_rate(producer, "GET /health", bodies))
+                ours = asyncio.run(_rate(producer, "POST /delta", bodies))
                 assert producer.status()["sequence"] == len(bodies)
-                say(f"senders, {store}: alone {alone:,.0f}/s, ours {rate:,.0f}/s\n    {cpu_since(before)}")
+            say(f"senders, {store}: alone {alone:,.0f}/s, ours {ours:,.0f}/s")
 
     def large_body(self):
         """One body of 400 MB, beside parsing it whole, without a look at its terms, and writing it durably."""
@@ -164,9 +155,9 @@ class Rows:
         say(f"    {len(body) / 1e6:.0f} MB, with a peak of {peak / 1e6:.0f} MB")
 
 
-async def _post_all(producer, bodies, senders):
+async def _rate(producer, route, bodies, senders=50):
     """On bare sockets, so that the senders leave the cores to the producer."""
-    head = f"POST /delta?token={producer.token('webhook')} HTTP/1.1\r\nHost: producer\r\nContent-Length: ".encode()
+    head = f"{route}?token={producer.token('webhook')} HTTP/1.1\r\nHost: producer\r\nContent-Length: ".encode()
 
     async def send(some):
         reader, writer = await asyncio.open_connection("127.0.0.1", urlsplit(producer.url).port)
@@ -175,7 +166,9 @@ async def _post_all(producer, bodies, senders):
             assert (await reader.readuntil(b"}\n")).startswith(b"HTTP/1.1 200")
         writer.close()
 
+    began = time.perf_counter()
     await asyncio.gather(*(send(bodies[start::senders]) for start in range(senders)))
+    return len(bodies) / (time.perf_counter() - began)
 
 
 if __name__ == "__main__":

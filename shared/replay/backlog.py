@@ -14,10 +14,12 @@ from shared.journal.journal import Journal, in_blocks
 from shared.terms import subject_of
 
 FEWEST_CHANGES = 15_000
-MOST_CHANGES = 5_000_000  # a crash repeats no more than this
+MOST_CHANGES = 15_000_000  # a crash repeats no more than this
 MOST_CHARACTERS = 4 << 30
 SUBJECT_CHARACTERS = 16 << 20  # the rows of one subject are netted together, in memory
-PART_CHARACTERS = 3 << 20
+# A large store takes large writes more cheaply, but it should start early, and its writers should end together.
+PART_CHARACTERS = 8 << 20
+FEWEST_PARTS = 16
 FEWEST_DELETES = 0.05  # with fewer, writing at once beats waiting for the rest
 SAMPLE_CHANGES = 2000
 PATIENCE_SECONDS = 2.0
@@ -39,16 +41,17 @@ class Backlog:
         self._rows = Buckets(skip=2)
         limit, grew = after + MOST_CHANGES, math.inf
         sizes: Counter[str] = Counter()  # an estimate: each block counts for its first subject
-        total = 0
+        self._characters = 0
         while self.end.sequence < limit and time.monotonic() - grew < PATIENCE_SECONDS:
             coming = more_coming()
             head = journal.wait(self.end.sequence, 0.05 if coming else 0).sequence
             for runs, size in in_blocks(journal.runs(self.end.sequence, min(head, limit))):
                 self._rows.add(rows := rows_of("".join([run.text for run in runs])))
                 self.end = Position(journal.id, runs[-1].end, runs[-1].commit.hash)
-                grew, total, subject = time.monotonic(), total + size, subject_of(rows[0][2:]) if rows else ""
+                grew, subject = time.monotonic(), subject_of(rows[0][2:]) if rows else ""
+                self._characters += sum(map(len, rows))
                 sizes[subject] += size
-                if total > MOST_CHARACTERS or sizes[subject] > SUBJECT_CHARACTERS:
+                if self._characters > MOST_CHARACTERS or sizes[subject] > SUBJECT_CHARACTERS:
                     return
             if not coming and not more_coming():
                 break
@@ -59,7 +62,7 @@ class Backlog:
         size = 0
         for bucket in range(BUCKETS):
             part += (rows := self._rows[bucket])
-            if (size := size + sum(map(len, rows))) >= PART_CHARACTERS:
+            if (size := size + sum(map(len, rows))) > min(PART_CHARACTERS, self._characters // FEWEST_PARTS):
                 yield part
                 part, size = [], 0
         yield part

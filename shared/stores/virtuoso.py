@@ -17,9 +17,9 @@ from shared.vocabulary import POSITIONS
 
 log = logging.getLogger(__name__)
 
-LOAD_QUADS = 10_000
+LOAD_QUADS = 15_000
 LOAD_STATEMENTS = 6000
-LOAD_CHARACTERS = 4 * MB
+LOAD_CHARACTERS = 5 * MB
 DELETE_QUADS = 1000
 FEWEST_LOADED = 20  # where each graph takes a request of its own, smaller ones are quicker together in SPARQL
 

@@ -5,7 +5,7 @@ So each change, and nothing else, ends in a full stop and a line feed.
 """
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Literal, NamedTuple
@@ -102,6 +102,10 @@ def update(old: Quad, new: Quad) -> str:
 
 def rows_of(text: str) -> list[Row]:
     return text.replace(UPDATE_MARK, "\n").split(" .\n")[:-1]
+
+
+def rows_in(runs: Iterable[Run]) -> list[Row]:
+    return rows_of("".join([run.text for run in runs]))
 
 
 def count_changes(text: str) -> int:

@@ -63,7 +63,7 @@ class HistoryWriter:
             if runs:
                 if refused := self.writer.write(self._batches(runs)):
                     self._write_as_text(runs, refused)
-                self._move(Position(self.journal.id, runs[-1].end, runs[-1].commit.hash))
+                self._move(self.journal.position_after(runs[-1]))
             return self._prune(runs[-1].end if runs else start) or bool(runs)
 
     def erase(self) -> None:

@@ -109,7 +109,7 @@ class Journal:
             for block in found:
                 for run in self._recent.unpack(block.data):
                     if block.gap:
-                        raise Pruned(Position(self.id, run.end, run.commit.hash), awaited=block.gap == AWAITED)
+                        raise Pruned(self.position_after(run), awaited=block.gap == AWAITED)
                     if run.end > after:
                         if run.start <= until or not run.text:
                             yield run.between(after, until) if run.text else run
@@ -151,6 +151,9 @@ class Journal:
             return head
         commit = self.commit_at(sequence)
         return Position(self.id, sequence, commit.hash) if commit else None
+
+    def position_after(self, run: Run) -> Position:
+        return Position(self.id, run.end, run.commit.hash)
 
     def holds(self, position: Position) -> bool:
         """A position in a gap cannot be checked, and passes."""

@@ -8,7 +8,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 
-from shared.changes import Position, Row, rows_of
+from shared.changes import Position, Row, rows_in
 from shared.journal.buckets import BUCKETS, Buckets
 from shared.journal.journal import Journal, in_blocks
 from shared.terms import subject_of
@@ -46,8 +46,8 @@ class Backlog:
             coming = more_coming()
             head = journal.wait(self.end.sequence, 0.05 if coming else 0).sequence
             for runs, size in in_blocks(journal.runs(self.end.sequence, min(head, limit))):
-                self._rows.add(rows := rows_of("".join([run.text for run in runs])))
-                self.end = Position(journal.id, runs[-1].end, runs[-1].commit.hash)
+                self._rows.add(rows := rows_in(runs))
+                self.end = journal.position_after(runs[-1])
                 grew, subject = time.monotonic(), subject_of(rows[0][2:]) if rows else ""
                 self._characters += sum(map(len, rows))
                 sizes[subject] += size

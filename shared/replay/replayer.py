@@ -3,20 +3,18 @@
 import logging
 import threading
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
 from itertools import chain
 
 from shared.aside import Item, SetAside
-from shared.changes import Position, Row, Run, rows_of
+from shared.changes import Position, Row, Run, rows_in
 from shared.errors import Diverged, Outage, Refused
 from shared.identity import identity, key_of
 from shared.journal.journal import Journal, Pruned, in_blocks
 from shared.journal.state import difference
 from shared.notes import Notes
 from shared.overlap import overlapped
-from shared.replay import backlog
+from shared.replay import backlog, stretch
 from shared.replay.likeness import likeness
 from shared.replay.netting import Phase, net
 from shared.stores.mark import Mark
@@ -27,18 +25,10 @@ from shared.vocabulary import DE, POSITIONS, is_bookkeeping
 
 log = logging.getLogger(__name__)
 
-WINDOW_CHARACTERS = 10 << 20
 LANES = 2
 MARK = "replicaPosition"
 
 Refusals = dict[Quad, tuple[Row, str]]
-
-
-@dataclass
-class _Window:
-    runs: list[Run]
-    rows: list[Row]
-    phases: list[Phase] | None  # the rows netted, if that was done ahead
 
 
 class Replayer:
@@ -58,9 +48,6 @@ class Replayer:
         self._notes, self._aside, self._kind = notes, aside, kind
         self._note, self._begun_note = f"applied/{journal.id}", f"begun/{journal.id}"
         self.more_coming: Callable[[], bool] = lambda: False  # whether changes are on their way into the journal
-        self._reader = ThreadPoolExecutor(1, "read-ahead")
-        self._ahead: dict[int, Future[_Window]] = {}
-        self._rows_pass = True  # the last window went into the store as the log has it
         aside.retriers[kind] = self._retry
         journal.holders.append(lambda: self.sequence)
 
@@ -69,7 +56,7 @@ class Replayer:
         return int(self._notes.get(self._note, 0))
 
     def step(self) -> bool:
-        """Apply one window, if there is one."""
+        """Apply some changes, if there are any."""
         with self.lock:
             start = self._start()
             # A gap is crossed only from its very start: the changes before it may be in the store in part.
@@ -78,18 +65,20 @@ class Replayer:
                     self._apply_backlog(start)
                     return True
             try:
-                return self._apply_window(self._next_window(start))
+                runs = stretch.window(self.journal, start)
             except Pruned as gap:
                 self.cross(start, gap.base)
                 return True
+            if runs and (runs[-1].end < self.journal.head().sequence or self.more_coming()):
+                self._apply_stretch(start, runs)
+            elif runs:
+                self._apply_window(runs)
+            return bool(runs)
 
     def begun(self, applied: int) -> Iterable[Run]:
         """The runs after that position that a crash or an outage may have left written in part."""
-        window, reached = self.window(applied), self._notes.get(self._begun_note, 0)
+        window, reached = stretch.window(self.journal, applied), self._notes.get(self._begun_note, 0)
         return self.journal.runs(applied, reached) if window and reached > window[-1].end else window
-
-    def window(self, after: int) -> list[Run]:
-        return self.journal.window(after, self.journal.head().sequence, WINDOW_CHARACTERS)
 
     def cross(self, start: int, base: Position) -> None:
         """Bring the store to the state at the end of a gap in the journal."""
@@ -102,9 +91,9 @@ class Replayer:
             return
 
         def parts() -> Iterator[list[Row]]:
-            for some, _ in in_blocks(runs, WINDOW_CHARACTERS // 4):
+            for some, _ in in_blocks(runs, stretch.WINDOW_CHARACTERS // 2):
                 self.before(some)
-                yield _rows(some)
+                yield rows_in(some)
 
         self._set_aside(self._write_parts(parts()), (), base.sequence)
         self._reach(base)
@@ -173,43 +162,40 @@ class Replayer:
         self._notes.remove(self._note)
         self._notes.remove(self._begun_note)
 
-    def _next_window(self, after: int) -> _Window:
-        """The one after it is read and netted meanwhile, so that the store does not wait for that."""
-        ahead, self._ahead = self._ahead.get(after), {}
-        window = ahead.result() if ahead else self._read(after)
-        if window.runs and (end := window.runs[-1].end) < self.journal.head().sequence:
-            self._ahead = {end: self._reader.submit(self._read, end)}
-        return window
-
-    def _read(self, after: int) -> _Window:
-        rows = _rows(runs := self.window(after))
-        return _Window(runs, rows, net(rows) if self._rows_pass else None)
-
-    def _apply_window(self, window: _Window) -> bool:
-        if not (runs := window.runs):
-            return False
+    def _apply_window(self, runs: list[Run]) -> None:
         self.before(runs)
-        rows = self.rows_for_store(window.rows)
-        self._rows_pass = rows is window.rows
-        refused = self.write(window.phases if self._rows_pass and window.phases else net(rows))
-        self._supersede(rows)
-        self._set_aside(refused, runs, runs[-1].end)
-        self._reach(Position(self.journal.id, runs[-1].end, runs[-1].commit.hash))
+        self._apply_rows(rows_in(runs), runs, runs[-1].end)
+        self._reach(self.journal.position_after(runs[-1]))
         self.applied(runs)
-        return True
+
+    def _apply_stretch(self, start: int, first: list[Run]) -> None:
+        ahead = stretch.Stretch(self.journal, first, self.more_coming)
+        refused = self._write_parts(ahead.parts(lambda runs: self._begin(runs, runs[-1].end)))
+        end = ahead.end.sequence
+        self._set_aside(refused, self.journal.runs(start, end), end)
+        self._apply_rows(ahead.later, self.journal.runs(start, end), end)
+        self._reach(ahead.end)
+        self.applied(self.journal.runs(start, end))
 
     def _apply_backlog(self, start: int) -> None:
-        self._ahead = {}
         gathered = backlog.Backlog(self.journal, start, self.more_coming)
         end = gathered.end.sequence
-        self._notes.set(self._begun_note, max(end, self._notes.get(self._begun_note, 0)))
-        self.before(self.journal.runs(start, end))
+        self._begin(self.journal.runs(start, end), end)
         self._set_aside(self._write_parts(gathered.parts()), self.journal.runs(start, end), end)
         self._reach(gathered.end)
         self.applied(self.journal.runs(start, end))
 
+    def _begin(self, runs: Iterable[Run], end: int) -> None:
+        self._notes.set(self._begun_note, max(end, self._notes.get(self._begun_note, 0)))
+        self.before(runs)
+
+    def _apply_rows(self, rows: list[Row], runs: Iterable[Run], end: int) -> None:
+        refused = self.write(net(rows := self.rows_for_store(rows)))
+        self._supersede(rows)
+        self._set_aside(refused, runs, end)
+
     def _write_parts(self, parts: Iterable[list[Row]]) -> Refusals:
-        """For parts without a subject in common: one is netted while others are written."""
+        """For parts that do not depend on one another: one is netted while others are written."""
         was_empty: dict[Term, bool] = {}
 
         def netted() -> Iterator[list[Phase]]:
@@ -287,7 +273,3 @@ class Replayer:
                 raise Outage("a later change to this quad has just been set aside; retry that one")
             for _, reason in self.write(net([item.payload.decode()])).values():
                 raise Refused(reason)
-
-
-def _rows(runs: list[Run]) -> list[Row]:
-    return rows_of("".join([run.text for run in runs]))

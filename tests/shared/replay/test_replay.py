@@ -5,11 +5,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from shared.aside import SetAside
+from shared.changes import rows_in
 from shared.changesets import ChangeSet
 from shared.database import Database
 from shared.journal.journal import Journal
 from shared.notes import Notes
-from shared.replay import backlog, replayer
+from shared.replay import backlog, replayer, stretch
 from shared.replay.netting import net
 from shared.stores.connect import connect
 from shared.stores.endpoint import Endpoint
@@ -75,7 +76,7 @@ def test_the_replica_equals_one_by_one_replay(store, tmp_path, monkeypatch):
     for seed in range(8):
         chance, prefix = random.Random(seed), f"{EX}{seed}/"
         change_sets = random_sets(chance, 25, graphs=(f"{seed}/g", f"{seed}/h"))
-        monkeypatch.setattr(replayer, "WINDOW_CHARACTERS", chance.choice([1500, 10**6]))
+        monkeypatch.setattr(stretch, "WINDOW_CHARACTERS", [1500, 1500, 4000, 10**6][seed % 4] if seed < 6 else 10**6)
         monkeypatch.setattr(backlog, "FEWEST_CHANGES", 10 if seed % 2 else 10**6)
         monkeypatch.setattr(backlog, "PART_CHARACTERS", 1)
         journal = Journal.own(Database(tmp_path / f"{seed}.sqlite"))
@@ -103,6 +104,39 @@ def test_a_backlog_costs_an_empty_store_only_what_stays_and_names_what_is_refuse
         assert [text.count(f"<{EX}a>") for text in layer.updates if EX in text] == [1]
         assert contents(replay.writer.store) == {quad(value=50)}
         assert (replay.sequence, [item.sequence for item in aside.items()]) == (52, [1])
+
+
+@pytest.mark.guarantee(4)
+@pytest.mark.parametrize("seed", range(20))
+def test_the_parts_of_a_stretch_can_be_written_in_any_order(journal, monkeypatch, seed):
+    monkeypatch.setattr(stretch, "WINDOW_CHARACTERS", 3000)
+    chance = random.Random(seed)
+    for change_set in random_sets(chance, 40):
+        record(journal, change_set)
+    ahead, begun = stretch.Stretch(journal, stretch.window(journal, 0), lambda: False), []
+    parts = list(ahead.parts(begun.extend))
+    assert len(parts) > 1
+    assert begun == list(journal.runs(0, ahead.end.sequence))
+
+    def by_triple(rows):
+        return sorted(rows, key=lambda row: row[2:].partition('"')[0] if '"' in row else row[2:].rpartition(" ")[0])
+
+    chance.shuffle(parts)
+    assert by_triple([*(row for part in parts for row in part), *ahead.later]) == by_triple(rows_in(begun))
+
+
+@pytest.mark.guarantee(6)
+def test_a_refusal_early_in_a_stretch_is_superseded_later_in_it(journal, monkeypatch):
+    monkeypatch.setattr(stretch, "WINDOW_CHARACTERS", 500)
+    record(journal, inserting(quad("refused"), quad("refused", "too")))
+    for number in range(10):
+        record(journal, inserting(quad(f"s{number}")))
+    record(journal, deleting(quad("refused")))
+    with authorization() as layer:
+        layer.fault = lambda text: ("no", 400) if "refused" in text and "INSERT" in text else None
+        replay, aside = replaying(journal, connect(Endpoint(layer.url)))
+        assert replay.step()
+        assert (replay.sequence, [item.sequence for item in aside.items()]) == (13, [2])
 
 
 @pytest.mark.guarantee(9)

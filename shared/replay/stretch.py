@@ -1,0 +1,57 @@
+"""Windows of the log that follow one another, arranged so that the store can work on several at once.
+
+A store takes an import half again as fast if it never has to finish one window before it gets the next.
+"""
+
+import time
+from collections.abc import Callable, Iterator
+
+from shared.changes import Row, Run, rows_in
+from shared.journal.journal import Journal, Pruned
+
+WINDOW_CHARACTERS = 6 << 20
+MOST_WINDOWS = 20
+MOST_SECONDS = 10.0  # a crash repeats little more than this
+PATIENCE_SECONDS = 0.5
+
+
+def window(journal: Journal, after: int) -> list[Run]:
+    return journal.window(after, journal.head().sequence, WINDOW_CHARACTERS)
+
+
+class Stretch:
+    """Begins with the window `first`. `later` gets the rows that must wait until all parts are written."""
+
+    def __init__(self, journal: Journal, first: list[Run], more_coming: Callable[[], bool]) -> None:
+        self.end = journal.position_after(first[-1])
+        self.later: list[Row] = []
+        self._journal, self._first, self._more_coming = journal, first, more_coming
+
+    def parts(self, begin: Callable[[list[Run]], None]) -> Iterator[list[Row]]:
+        """No row of one depends on a row of another. `begin` is told of each window before its rows are given."""
+        runs, deadline = self._first, time.monotonic() + MOST_SECONDS
+        touched: set[int] = set()
+        for left in reversed(range(MOST_WINDOWS)):
+            begin(runs)
+            self.end, rows = self._journal.position_after(runs[-1]), rows_in(runs)
+            keys = _keys(rows)
+            if not touched.isdisjoint(keys):
+                self.later += [row for row, key in zip(rows, keys, strict=True) if key in touched]
+                rows = [row for row, key in zip(rows, keys, strict=True) if key not in touched]
+            touched.update(keys)
+            yield rows
+            enough = not left or time.monotonic() > deadline or sum(map(len, self.later)) > WINDOW_CHARACTERS
+            if enough or not (runs := self._next()):
+                return
+
+    def _next(self) -> list[Run]:
+        self._journal.wait(self.end.sequence, PATIENCE_SECONDS if self._more_coming() else 0)
+        try:
+            return window(self._journal, self.end.sequence)
+        except Pruned:
+            return []
+
+
+def _keys(rows: list[Row]) -> list[int]:
+    """Equal for rows that may be about one triple: a literal has many spellings, and graphs may be merged."""
+    return [hash(row[2 : quote if (quote := row.find('"')) > 0 else row.rfind(" ")]) for row in rows]

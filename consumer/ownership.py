@@ -17,6 +17,12 @@ from shared.stores.writer import StoreWriter
 from shared.terms import Quad, Term, graph_of, graphs_of, iri
 from shared.vocabulary import is_bookkeeping
 
+
+class _Key(sql.LargeBinary):
+    def bind_processor(self, dialect: sql.Dialect) -> None:
+        """Both drivers take bytes as they are, and wrapping each key would take longer than storing it."""
+
+
 graphs = sql.Table(
     "target_graphs",
     tables,
@@ -28,8 +34,8 @@ graphs = sql.Table(
 held = sql.Table(
     "held_quads",
     tables,
-    sql.Column("quad", sql.LargeBinary, primary_key=True),
-    sql.Column("source", sql.LargeBinary, primary_key=True),
+    sql.Column("quad", _Key, primary_key=True),
+    sql.Column("source", _Key, primary_key=True),
     sql.Column("live", sql.Boolean, nullable=False),
     sqlite_with_rowid=False,
 )
@@ -78,13 +84,15 @@ class Ownership:
             return rows
         shared = {source for source in tracked if not self._owns(targets[source], was_empty[targets[source]])}
         source_keys = {source: _key(source) for source in tracked}
-        keys = {row: key_of(self.mapping.quad(row[2:])) for row in rows if graph_of(row) in tracked}
-        sources = self._sources(set(keys.values()))
+        mapped = list(map(self.mapping.quad, rows)) if self.mapping.targets else rows
+        origins = list(map(graph_of, rows))
+        keys = [key_of(row[2:]) if source in tracked else b"" for row, source in zip(mapped, origins, strict=True)]
+        sources = self._sources(set(keys))
         changed: set[tuple[bytes, bytes]] = set()
         kept, spared, inherits = [], 0, self.inherits()
-        for row in rows:
-            if key := keys.get(row):
-                source, inserted = graph_of(row), row[0] == "A"
+        for row, source, key in zip(mapped, origins, keys, strict=True):
+            if key:
+                inserted = row[0] == "A"
                 if not inserted and key not in sources:
                     if source in shared and not inherits:
                         spared += 1
@@ -94,7 +102,6 @@ class Ownership:
                     changed.add((key, source_keys[source]))
                     if not inserted and any(sources[key].values()):
                         continue
-                row = self.mapping.quad(row)
             kept.append(row)
         with self._database.write():
             rows_held = [{"quad": key, "source": by, "live": sources[key][by]} for key, by in sorted(changed)]

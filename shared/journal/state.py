@@ -6,7 +6,7 @@ from itertools import chain
 from shared.changes import NO_HASH, Commit, Run, delete, insert
 from shared.journal.buckets import BUCKETS, Buckets
 from shared.journal.journal import Journal, in_blocks
-from shared.journal.parts import Part, advance, coded_rows, describe, pushed_in, quads_in
+from shared.journal.parts import Part, advance, coded_rows, describe, quads_in
 from shared.journal.snapshots import Snapshot, Snapshots
 from shared.terms import Quad
 
@@ -101,11 +101,6 @@ def rows_between(journal: Journal, after: int, until: int) -> Buckets:
 def state_at(journal: Journal, sequence: int) -> Iterator[list[Quad]]:
     """The quads that hold after change `sequence`, in batches. All quads of a subject are in one batch."""
     return map(quads_in, State(journal, sequence).texts())
-
-
-def origins_at(journal: Journal, sequence: int) -> Iterator[tuple[list[Quad], set[Quad]]]:
-    """The same batches, each with those of its quads that a push or an event inserted since their last delete."""
-    return ((quads_in(text), pushed_in(text)) for text in State(journal, sequence).texts())
 
 
 def difference(journal: Journal, before: int, after: int) -> Iterator[Run]:

@@ -8,7 +8,8 @@ from hypothesis import given, settings
 from shared.database import Database
 from shared.journal import blocks, buckets, gaps, tables
 from shared.journal.journal import Journal, Pruned
-from shared.journal.state import State, difference, fresh_snapshot, origins_at, state_at
+from shared.journal.parts import pushed_in, quads_in
+from shared.journal.state import State, difference, fresh_snapshot, state_at
 from tests.support.data import deleting, inserting, quad, record
 from tests.support.logs import random_commits, randoms, value_key
 
@@ -29,7 +30,8 @@ def replayed(runs):
 
 
 def state(journal, sequence):
-    return {each: each in pushed for quads, pushed in origins_at(journal, sequence) for each in quads}
+    texts = State(journal, sequence).texts()
+    return {each: each in pushed for text in texts for pushed in [pushed_in(text)] for each in quads_in(text)}
 
 
 @pytest.mark.guarantee(4)

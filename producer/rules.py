@@ -1,12 +1,14 @@
 """What is recorded, and what is dropped before the journal."""
 
+import re
+from dataclasses import fields
 from functools import lru_cache
 
 from producer.settings import RuleSettings
 from shared.errors import BadInput
 from shared.feed.view import matches
-from shared.settings import listed
-from shared.terms import Term
+from shared.settings import flag_of, listed
+from shared.terms import Term, iri
 from shared.vocabulary import is_bookkeeping
 
 PRIVATE_GRAPHS = {
@@ -20,12 +22,16 @@ PRIVATE_GRAPHS = {
 }
 SESSIONS = "<http://mu.semte.ch/sessions/"
 CREDENTIALS = [f"<http://mu.semte.ch/vocabularies/account/{name}>" for name in ("password", "salt", "key")]
+_PREFIXED = re.compile(r"(?!(?:https?|urn|share|mailto|tel|tag|did|info):)[\w-]+:[\w-]*")
 
 
 class Rules:
     """Each `*_reason` names the rule that drops a quad with that term, or is `None`. Exclusion wins."""
 
     def __init__(self, settings: RuleSettings) -> None:
+        for field in fields(settings):
+            if field.name != "include_private":
+                _check(flag_of(field), getattr(settings, field.name))
         included = listed(settings.include_private)
         if unknown := included - set(PRIVATE_GRAPHS):
             raise BadInput(f"--include-private takes system, sessions or credentials, not {min(unknown)!r}")
@@ -58,6 +64,22 @@ class Rules:
         if predicate in CREDENTIALS and "credentials" in self._private:
             return "credentials"
         return None if _passes(predicate, *self._predicates) else "predicate"
+
+
+def _check(flag: str, values: list[str]) -> None:
+    """A rule that can match nothing would publish what it was meant to keep back."""
+    if not all(listed([value]) for value in values):
+        raise BadInput(f"{flag} is empty; give an IRI, or leave the option out")
+    for pattern in listed(values) - {"*"}:
+        start = pattern.removesuffix("*")
+        if "*" in start:
+            raise BadInput(f"{flag} {pattern}: * may only stand at the end")
+        if _PREFIXED.fullmatch(start):
+            raise BadInput(f"{flag} {pattern}: write the IRI in full, since no prefixes are known")
+        try:
+            iri(start)
+        except BadInput as error:
+            raise BadInput(f"{flag}: {error}") from None
 
 
 def _passes(term: Term, included: frozenset[str], excluded: frozenset[str]) -> bool:

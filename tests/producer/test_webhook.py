@@ -9,6 +9,7 @@ from producer import refusals
 from producer.outward import deltas
 from producer.settings import RuleSettings
 from shared.changesets import ChangeSet
+from shared.errors import BadInput
 from shared.feed import pages
 from shared.vocabulary import DE, HISTORY_GRAPH, POSITIONS
 from tests.support.data import EX, body, contents, file_quad, inserting, quad, typed
@@ -80,6 +81,21 @@ def test_rules(node, rules, kept):
     producer = node("producer", rules=RuleSettings(**rules))
     post(producer, inserting(*quads.values()))
     assert exported(producer) == {quads[name] for name in kept}
+
+
+@pytest.mark.parametrize(
+    ("rules", "said"),
+    [
+        ({"include_graph": [""]}, "--include-graph is empty"),
+        ({"exclude_predicate": ["foaf:mbox"]}, "write the IRI in full"),
+        ({"exclude_graph": [f"{EX}*/private"]}, "only stand at the end"),
+        ({"exclude_graph": [f'"{EX}private"']}, "--exclude-graph: .* not a legal IRI"),
+        ({"exclude_subject": ["example.org/people/"]}, "--exclude-subject: .* not a legal IRI"),
+    ],
+)
+def test_a_rule_that_can_match_nothing_stops_the_start(node, rules, said):
+    with pytest.raises(BadInput, match=said):
+        node("producer", rules=RuleSettings(**rules))
 
 
 @pytest.mark.guarantee(6)

@@ -83,7 +83,8 @@ class Site:
         settings = self.settings
         if url := url or settings.get("history_store") or settings.get("store"):
             user, password = settings.get("store_user"), settings.get("store_password")
-            return SparqlStore(Endpoint(url, user, password, sudo=settings.get("sudo", True)))
+            plain = settings.get("client", {}).get("allow_plain_http", False)
+            return SparqlStore(Endpoint(url, user, password, sudo=settings.get("sudo", True), allow_plain_http=plain))
         if (self.folder.path / "store").exists():
             self._embedded = EmbeddedStore(self.folder.path / "store")
         return self._embedded

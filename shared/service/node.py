@@ -117,7 +117,8 @@ class Node:
         return self.journal
 
     def endpoint(self, url: str) -> Endpoint:
-        return Endpoint(url, self.settings.store_user, self.settings.store_password, sudo=self.settings.sudo)
+        settings, plain = self.settings, self.settings.client.allow_plain_http
+        return Endpoint(url, settings.store_user, settings.store_password, sudo=settings.sudo, allow_plain_http=plain)
 
     def session(self, url: str, token: str | None) -> requests.Session:
         """For calls to another service."""

@@ -12,6 +12,7 @@ from shared import terms
 from shared.errors import Outage, Refused
 from shared.http import CONNECT_SECONDS, check_url, new_session, per_thread, public_url, reaching
 from shared.retry import retry
+from shared.service.settings import ClientSettings
 from shared.terms import Term
 
 ANSWER_SECONDS = 150  # mu-authorization gives up after 120
@@ -53,7 +54,15 @@ _ANSWER = msgspec.json.Decoder(_Answer, float_hook=str)
 
 
 class Endpoint:
-    def __init__(self, url: str, user: str | None = None, password: str | None = None, *, sudo: bool = True) -> None:
+    def __init__(
+        self,
+        url: str,
+        user: str | None = None,
+        password: str | None = None,
+        *,
+        sudo: bool = True,
+        allow_plain_http: bool = False,
+    ) -> None:
         parts = urlsplit(check_url(url))
         self.url = parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
         # Those in the address win, so that a source and a store can have different ones.
@@ -61,12 +70,15 @@ class Endpoint:
         self._password = unquote(parts.password or "") or password or ""
         self._headers = {"mu-auth-sudo": "true"} if sudo else {}
         self._auth: AuthBase | None = None
-        self._session = per_thread(lambda: new_session(self.url))
+        self._session = per_thread(
+            lambda: new_session(self.url, None, ClientSettings(allow_plain_http=allow_plain_http))
+        )
 
     def post(self, data: Any, *, url: str | None = None, headers: dict[str, str] | None = None) -> requests.Response:
         return retry(lambda: self._post(data, url, headers), attempts=DEADLOCK_ATTEMPTS, on=Deadlock)
 
     def _post(self, data: Any, url: str | None, headers: dict[str, str] | None) -> requests.Response:
+        self._session().holds_secret = isinstance(self._auth, HTTPBasicAuth)  # Digest does not send the password
         with reaching(self.url):
             response = self._session().post(
                 url or self.url,

@@ -93,6 +93,8 @@ def sent(monkeypatch):
         if request.path_url == "/moved":
             response.status_code, response.headers["Location"] = 307, "http://outside.test/"
             response._content_consumed = True
+        if request.path_url == "/sparql" and "Authorization" not in request.headers:
+            response.status_code, response.headers["WWW-Authenticate"] = 401, "Basic"
         return response
 
     monkeypatch.setattr(socket, "getaddrinfo", addresses)
@@ -119,6 +121,15 @@ def test_no_token_goes_over_plain_http_to_a_public_address(sent, host):
 def test_plain_http_serves_private_networks(sent, host):
     Service(f"http://{host}", "secret").get("/status")
     assert sent == [f"http://{host}/status"]
+
+
+def test_no_store_password_goes_over_plain_http_to_a_public_address(sent, node):
+    with pytest.raises(Refused, match="--allow-plain-http"):
+        node("producer").endpoint("http://me:secret@outside.test/sparql").update("")
+    assert len(sent) == 1
+    allowed = node("producer", "other", client=ClientSettings(allow_plain_http=True))
+    allowed.endpoint("http://me:secret@outside.test/sparql").update("")
+    assert len(sent) == 3
 
 
 def test_the_guard_covers_redirects_proxies_and_the_consumer(sent, node):

@@ -27,8 +27,8 @@ def report(name, ours, theirs, ratio, target, note, *, most=False):
 
 
 class Rows:
-    def __init__(self, services, url):
-        self.services, self.url = services, url
+    def __init__(self, services, virtuoso):
+        self.services, self.url = services, virtuoso.url
         self.usual = None
 
     def _catch_up(self, name, target, kind, sample, *options, changes=CHANGES, history=True, held=0, **shape):

@@ -56,8 +56,8 @@ def write_files(folder, change_sets):
 
 
 class Rows:
-    def __init__(self, services, url):
-        self.services, self.url = services, url
+    def __init__(self, services, virtuoso):
+        self.services, self.url = services, virtuoso.url
 
     def files(self):
         self._from_nginx("files", "Files of 10 change sets")

@@ -28,6 +28,7 @@ class CatchUp:
     complete: float | None  # and until its history is too
     peak: int  # the consumer's memory, in bytes
     producer: object
+    consumer: object = None
     spent: str = ""
 
     @property
@@ -48,7 +49,7 @@ def run(kind, names):
         contextlib.redirect_stdout(io.StringIO()),  # the services' logs
         Services(Path(folder)) as services,
     ):
-        rows = kind(services, virtuoso.url)
+        rows = kind(services, virtuoso)
         for name in sys.argv[1:] or names:
             getattr(rows, name)()
 
@@ -106,7 +107,7 @@ def catch_up(services, change_sets, *options, history=True, before=()):
     peak = peak_memory(consumer)
     consumer.stop()
     producer.stop()
-    return CatchUp(last - (first or 0), current, complete, peak, producer, spent)
+    return CatchUp(last - (first or 0), current, complete, peak, producer, consumer, spent)
 
 
 def peak_memory(service):

@@ -84,8 +84,8 @@ LOGS = [long_literals, many_graphs, one_quad_flipped, one_value_counting, mostly
 
 
 class Rows:
-    def __init__(self, services, url):
-        self.services, self.url = services, url
+    def __init__(self, services, virtuoso):
+        self.services, self.url = services, virtuoso.url
 
     def __getattr__(self, name):
         (shape,) = [each for each in LOGS if each.__name__ == name]

@@ -14,7 +14,7 @@ from shared.journal.journal import Journal, Pruned, in_blocks
 from shared.journal.state import difference
 from shared.notes import Notes
 from shared.overlap import overlapped
-from shared.replay import backlog, stretch
+from shared.replay import backlog, series
 from shared.replay.likeness import likeness
 from shared.replay.netting import Phase, net
 from shared.stores.mark import Mark
@@ -65,19 +65,19 @@ class Replayer:
                     self._apply_backlog(start)
                     return True
             try:
-                runs = stretch.window(self.journal, start)
+                runs = series.window(self.journal, start)
             except Pruned as gap:
                 self.cross(start, gap.base)
                 return True
             if runs and (runs[-1].end < self.journal.head().sequence or self.more_coming()):
-                self._apply_stretch(start, runs)
+                self._apply_series(start, runs)
             elif runs:
                 self._apply_window(runs)
             return bool(runs)
 
     def begun(self, applied: int) -> Iterable[Run]:
         """The runs after that position that a crash or an outage may have left written in part."""
-        window, reached = stretch.window(self.journal, applied), self._notes.get(self._begun_note, 0)
+        window, reached = series.window(self.journal, applied), self._notes.get(self._begun_note, 0)
         return self.journal.runs(applied, reached) if window and reached > window[-1].end else window
 
     def cross(self, start: int, base: Position) -> None:
@@ -91,7 +91,7 @@ class Replayer:
             return
 
         def parts() -> Iterator[list[Row]]:
-            for some, _ in in_blocks(runs, stretch.WINDOW_CHARACTERS // 2):
+            for some, _ in in_blocks(runs, series.WINDOW_CHARACTERS // 2):
                 self.before(some)
                 yield rows_in(some)
 
@@ -168,8 +168,8 @@ class Replayer:
         self._reach(self.journal.position_after(runs[-1]))
         self.applied(runs)
 
-    def _apply_stretch(self, start: int, first: list[Run]) -> None:
-        ahead = stretch.Stretch(self.journal, first, self.more_coming)
+    def _apply_series(self, start: int, first: list[Run]) -> None:
+        ahead = series.Series(self.journal, first, self.more_coming)
         refused = self._write_parts(ahead.parts(lambda runs: self._begin(runs, runs[-1].end)))
         end = ahead.end.sequence
         self._set_aside(refused, self.journal.runs(start, end), end)

@@ -10,7 +10,7 @@ from shared.changesets import ChangeSet
 from shared.database import Database
 from shared.journal.journal import Journal
 from shared.notes import Notes
-from shared.replay import backlog, replayer, stretch
+from shared.replay import backlog, replayer, series
 from shared.replay.netting import net
 from shared.stores.connect import connect
 from shared.stores.endpoint import Endpoint
@@ -76,7 +76,7 @@ def test_the_replica_equals_one_by_one_replay(store, tmp_path, monkeypatch):
     for seed in range(8):
         chance, prefix = random.Random(seed), f"{EX}{seed}/"
         change_sets = random_sets(chance, 25, graphs=(f"{seed}/g", f"{seed}/h"))
-        monkeypatch.setattr(stretch, "WINDOW_CHARACTERS", [1500, 1500, 4000, 10**6][seed % 4] if seed < 6 else 10**6)
+        monkeypatch.setattr(series, "WINDOW_CHARACTERS", [1500, 1500, 4000, 10**6][seed % 4] if seed < 6 else 10**6)
         monkeypatch.setattr(backlog, "FEWEST_CHANGES", 10 if seed % 2 else 10**6)
         monkeypatch.setattr(backlog, "PART_CHARACTERS", 1)
         journal = Journal.own(Database(tmp_path / f"{seed}.sqlite"))
@@ -108,12 +108,12 @@ def test_a_backlog_costs_an_empty_store_only_what_stays_and_names_what_is_refuse
 
 @pytest.mark.guarantee(4)
 @pytest.mark.parametrize("seed", range(20))
-def test_the_parts_of_a_stretch_can_be_written_in_any_order(journal, monkeypatch, seed):
-    monkeypatch.setattr(stretch, "WINDOW_CHARACTERS", 3000)
+def test_the_parts_of_a_series_can_be_written_in_any_order(journal, monkeypatch, seed):
+    monkeypatch.setattr(series, "WINDOW_CHARACTERS", 3000)
     chance = random.Random(seed)
     for change_set in random_sets(chance, 40):
         record(journal, change_set)
-    ahead, begun = stretch.Stretch(journal, stretch.window(journal, 0), lambda: False), []
+    ahead, begun = series.Series(journal, series.window(journal, 0), lambda: False), []
     parts = list(ahead.parts(begun.extend))
     assert len(parts) > 1
     assert begun == list(journal.runs(0, ahead.end.sequence))
@@ -126,8 +126,8 @@ def test_the_parts_of_a_stretch_can_be_written_in_any_order(journal, monkeypatch
 
 
 @pytest.mark.guarantee(6)
-def test_a_refusal_early_in_a_stretch_is_superseded_later_in_it(journal, monkeypatch):
-    monkeypatch.setattr(stretch, "WINDOW_CHARACTERS", 500)
+def test_a_refusal_early_in_a_series_is_superseded_later_in_it(journal, monkeypatch):
+    monkeypatch.setattr(series, "WINDOW_CHARACTERS", 500)
     record(journal, inserting(quad("refused"), quad("refused", "too")))
     for number in range(10):
         record(journal, inserting(quad(f"s{number}")))

@@ -19,7 +19,7 @@ def window(journal: Journal, after: int) -> list[Run]:
     return journal.window(after, journal.head().sequence, WINDOW_CHARACTERS)
 
 
-class Stretch:
+class Series:
     """Begins with the window `first`. `later` gets the rows that must wait until all parts are written."""
 
     def __init__(self, journal: Journal, first: list[Run], more_coming: Callable[[], bool]) -> None:

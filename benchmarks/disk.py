@@ -1,0 +1,54 @@
+"""Bytes on disk for each change of the edits workload, with each change set a commit of its own.
+
+python -m benchmarks.disk
+"""
+
+from benchmarks.measuring import catch_up, run, say, up_to
+from deltasync.demo.workload import Workload
+from shared.database import Database
+from shared.journal.journal import Journal
+from shared.journal.state import fresh_snapshot
+from shared.notes import Notes
+from shared.timeline.index import Index
+
+CHANGES = 262_144  # whole segments of the history index
+
+
+def size(path):
+    return sum(each.stat().st_size for each in [path, *path.rglob("*")] if each.is_file())
+
+
+class Rows:
+    def __init__(self, services, virtuoso):
+        self.services, self.server = services, virtuoso
+
+    def _catch_up(self, *options):
+        return catch_up(self.services, up_to(Workload().edits(), CHANGES), *options)
+
+    def embedded(self):
+        ours = self._catch_up()
+        self._say("Embedded store, data and history", size(ours.consumer.data / "store"))
+        path = ours.producer.data / "journal.sqlite"
+        journal = Journal.own(database := Database(path))
+        index = Index(journal, Notes(database))
+        for segment in index.missing():
+            index.add(segment)
+        database.close()
+        self._say("Journal, with its history index", before := size(path))
+        fresh_snapshot(journal)
+        database.close()
+        self._say("One snapshot", size(path) - before)
+
+    def virtuoso(self):
+        self.server.sql("checkpoint;")
+        before = size(self.server.folder / "virtuoso.db")
+        self._catch_up("--store", self.server.url)
+        self.server.sql("checkpoint;")
+        self._say("Virtuoso, data and history", size(self.server.folder / "virtuoso.db") - before)
+
+    def _say(self, name, total):
+        say(f"{name}: {total / CHANGES:,.1f} bytes a change")
+
+
+if __name__ == "__main__":
+    run(Rows, ["embedded", "virtuoso"])

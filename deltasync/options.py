@@ -29,10 +29,13 @@ def with_settings(command: Callable[..., None]) -> Callable[..., None]:
     groups = {each.name: each.annotation for each in parameters if dataclasses.is_dataclass(each.annotation)}
     plain = [each.replace(kind=each.KEYWORD_ONLY) for each in parameters if each.name not in groups]
     options = [option for group in groups.values() for option in _options(group)]
+    options.append(inspect.Parameter("context_", inspect.Parameter.KEYWORD_ONLY, annotation=typer.Context))
 
     @functools.wraps(command)
-    def run(**values: Any) -> None:
-        settings = {name: _gather(group, values) for name, group in groups.items()}
+    def run(context_: Any, **values: Any) -> None:
+        sources = {each.opts[0]: context_.get_parameter_source(each.name) for each in context_.command.params}
+        typed = {flag for flag, source in sources.items() if source and source.name == "COMMANDLINE"}
+        settings = {name: _gather(group, values, typed) for name, group in groups.items()}
         command(**settings, **values)
 
     run.__signature__ = inspect.Signature(plain + options)  # type: ignore[attr-defined]
@@ -57,13 +60,15 @@ def _options(group: Any) -> Iterator[inspect.Parameter]:
             )
 
 
-def _gather(group: Any, values: dict[str, Any]) -> Any:
+def _gather(group: Any, values: dict[str, Any], typed: set[str]) -> Any:
     chosen = {}
     for field in dataclasses.fields(group):
         if dataclasses.is_dataclass(field.type):
-            chosen[field.name] = _gather(field.type, values)
+            chosen[field.name] = _gather(field.type, values, typed)
         elif field.metadata["secret"]:
             chosen[field.name] = os.environ.get(variable_of(flag_of(field)), "").strip() or None
+        elif field.metadata["rival"] in typed and flag_of(field) not in typed:
+            del values[_key(field)]
         else:
             chosen[field.name] = values.pop(_key(field))
     return group(**chosen)

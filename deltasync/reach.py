@@ -29,11 +29,15 @@ SERVICES = {
 
 @dataclass(kw_only=True)
 class Target:
-    data: Path | None = setting("The service's data folder.", None, metavar="DIR")
-    url: str | None = setting("The service's address, instead of --data.", None, metavar="URL")
+    data: Path | None = setting("The service's data folder.", None, metavar="DIR", rival="--url")
+    url: str | None = setting("The service's address, instead of --data.", None, metavar="URL", rival="--data")
     admin_token: str | None = secret("The token to present with --url.")
     token: str | None = secret("The same, for commands that only read.")
     client: ClientSettings = group(ClientSettings)
+
+    def __post_init__(self) -> None:
+        if self.data and self.url:
+            raise BadInput("--data and --url, or their variables, may name different services: type one of the two")
 
 
 class Service:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from ipaddress import IPv6Address, ip_address, ip_network
 from typing import Any, TypeVar
-from urllib.parse import urlsplit
+from urllib.parse import SplitResult, urlsplit
 
 import requests
 import urllib3
@@ -38,7 +38,7 @@ _PRIVATE = [
 
 
 def check_url(url: str) -> str:
-    parts = urlsplit(url)
+    parts = _split(url)
     if parts.scheme not in ("http", "https") or not parts.hostname:
         raise BadInput(f"{public_url(url)!r} is no address: it must start with http:// or https:// and name a host")
     return url
@@ -46,8 +46,15 @@ def check_url(url: str) -> str:
 
 def public_url(url: str) -> str:
     """Without user, password and query, any of which may be secret."""
-    parts = urlsplit(url)
+    parts = _split(url)
     return parts._replace(netloc=parts.netloc.rpartition("@")[2], query="").geturl()
+
+
+def _split(url: str) -> SplitResult:
+    try:
+        return urlsplit(url)
+    except ValueError:  # its text may quote a password
+        raise BadInput("an address has a malformed host: brackets are for IPv6, as in http://[::1]:8091") from None
 
 
 class Session(requests.Session):

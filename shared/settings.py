@@ -9,9 +9,14 @@ from dataclasses import MISSING
 from typing import Any
 
 
-def setting(help: str, default: Any = MISSING, *, flag: str | None = None, metavar: str | None = None) -> Any:
-    """An option and its variable. A default of `[]` makes it repeatable; in the variable, blanks part the values."""
-    metadata = {"help": help, "flag": flag, "metavar": metavar, "secret": False}
+def setting(
+    help: str, default: Any = MISSING, *, flag: str | None = None, metavar: str | None = None, rival: str | None = None
+) -> Any:
+    """An option and its variable. A default of `[]` makes it repeatable; in the variable, blanks part the values.
+
+    When the option `rival` is typed, this one's variable does not count.
+    """
+    metadata = {"help": help, "flag": flag, "metavar": metavar, "secret": False, "rival": rival}
     if default == []:
         return dataclasses.field(default_factory=list, metadata=metadata)
     return dataclasses.field(default=default, metadata=metadata)

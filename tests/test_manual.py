@@ -83,6 +83,10 @@ def test_links_and_benchmarks_exist(page):
     assert all(map(importlib.util.find_spec, re.findall(r"python -m (benchmarks\.\w+)", text)))
 
 
+def test_the_readme_leads_to_every_page():
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in PAGES[0].read_text()] == []
+
+
 def test_the_quick_start(manual):
     need("curl")
     shown = manual.run("".join(manual.blocks("quick-start.md")[1:]))  # all but the installation

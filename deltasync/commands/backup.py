@@ -81,7 +81,7 @@ def restore(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only check the backup, and say what it holds.")] = False,
     same_log: Annotated[bool, typer.Option("--same-log", help="Nothing was recorded after the backup.")] = False,
     new_log: Annotated[bool, typer.Option("--new-log", help="Take the backup alone, under a new log id.")] = False,
-    force: Annotated[bool, typer.Option("--force", help="Replace the journal of another log.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Replace a journal that may be another's.")] = False,
 ) -> None:
     """Put a backup in place. A service that runs waits meanwhile, and goes on by itself."""
     from shared.backup import archive, recovery

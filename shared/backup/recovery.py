@@ -50,6 +50,11 @@ def restore(
                     f"the journal here has {head.sequence} changes of log {head.log}, and the backup is of log "
                     f"{heading.position.log}. Give --force to replace it"
                 )
+            if site.database.shared and site.intact and head and head.sequence and not folder.log and not force:
+                raise Diverged(
+                    f"--database, or DELTASYNC_DATABASE, names a database with a sound journal of {head.sequence} "
+                    "changes, and this folder is new. For a trial, leave it out; to replace that journal, give --force"
+                )
             loss = "--new-log was given" if new_log else _loss(site, staging, heading.role, same_log=same_log)
             if loss and same_log:
                 raise Diverged(f"{loss}, so the log cannot keep its id: leave out --same-log")

@@ -177,6 +177,18 @@ def test_after_going_back_the_old_history_graph_stays_until_it_is_replaced(node,
     assert (subjects(plain), subjects(own)) == (["a", "c"], [])
 
 
+def test_a_trial_restore_leaves_the_live_database_alone(node, postgresql, tmp_path):
+    live = node("producer", database=(url := postgresql.new_database()))
+    record(live.journal, inserting(quad("a")))
+    saved, head = backup(live), record(live.journal, inserting(quad("b")))
+    live.stop()
+
+    with pytest.raises(Diverged, match="For a trial, leave it out"):
+        restore(tmp_path / "trial", saved, {"database": url})
+    assert live.journal.head() == head
+    assert restore(tmp_path / "trial", saved, {"database": url}, force=True).position.sequence == 1
+
+
 def test_other_producers_must_stop_for_a_restore_and_follow_it_afterwards(node, postgresql):
     url = postgresql.new_database()
     one, other = (node("producer", name, database=url) for name in "ab")

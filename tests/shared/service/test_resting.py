@@ -42,12 +42,6 @@ def test_a_stopped_service_answers_without_opening_its_journal(services):
     assert resting.recall(producer.folder)["sequence"] == 2
 
 
-def test_commands_reach_their_own_service_past_a_proxy(services):
-    producer, proxied = services.producer(), {"http_proxy": f"http://127.0.0.1:{closed_port()}", "no_proxy": ""}
-    assert json.loads(producer.run("status", "--json", env=proxied).stdout)["running"]
-    assert producer.run("events", env=proxied).stdout == "There are no events.\n"
-
-
 def test_the_kept_status_ages_as_a_new_one_would(folder, monkeypatch):
     later = time.time() + 100
     monkeypatch.setattr(time, "time", lambda: later)

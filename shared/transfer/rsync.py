@@ -12,6 +12,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from shared.errors import BadInput, DeltasyncError, NotFound, Outage, Refused
+from shared.transfer import naming
 from shared.transfer.child import UNTRUSTED_HOST, arranged, environment, output_of, program
 from shared.transfer.digests import sha256_of
 from shared.transfer.faults import Changed
@@ -98,18 +99,19 @@ class Rsync:
     def send(
         self, files: Mapping[str, Path], *, overwrite: bool, staging: str
     ) -> Iterator[tuple[str, str | Exception]]:
-        options = ["--mkpath", "--copy-links", "--fsync", f"--partial-dir={staging}"]
-        options.append("--ignore-times" if overwrite else "--ignore-existing")
+        # A file that is to be replaced is the basis of its successor, so that only the differences travel.
+        options = ["--mkpath", "--copy-links", "--fsync", "--ignore-times", f"--partial-dir={staging}"]
+        options += ["--copy-dest=.."] if overwrite else []
         with arranged(files) as root:
-            results = self._copy(options, root, self._address(), files)
-        # rsync has given these their names already.
-        if mixed := [name for name, result in results.items() if isinstance(result, Changed)]:
-            with arranged({}, map(posixpath.dirname, mixed)) as root:
-                list(self._transfer(["--delete-missing-args"], root, self._address(), mixed))
-        yield from results.items()
+            results = self._copy(options, root, f"{self._address()}{staging}/", files)
+        checked = [name for name, result in results.items() if not isinstance(result, Exception)]
+        script = naming.script(self._folder(), staging, checked, overwrite=overwrite)
+        faults = naming.faults(checked, self._shell(script)) if checked else {}
+        yield from (results | faults).items()
 
     def tidy(self, staging: str) -> None:
-        """rsync removes its own partial files."""
+        with contextlib.suppress(DeltasyncError):
+            self._shell(f"rm -rf {shlex.quote(self._folder() + staging)}")
 
     def close(self) -> None:
         """No connection outlives a call."""
@@ -124,25 +126,20 @@ class Rsync:
             options.append("--compress")
         if self.run.cap:
             options.append(f"--bwlimit={self.run.cap // 1024}")
-        sent, errors = set(), ""
+        errors = ""
         try:
-            for name, _ in self._transfer(options, source, destination, names):
-                sent.add(name)
+            list(self._transfer(options, source, destination, names))
         except _Partly as failure:
             errors = failure.errors
         # rsync reports a file before it has checked it, and its check misses a source that is rewritten midway.
         same = self._same(source, destination, names)
-        # After a failure, a file that was to be replaced may still be the old one.
-        written = () if errors and "--ignore-existing" not in options else sent
 
         def result(name: str) -> str | Exception:
             if same.get(name):
                 return CHECK
-            if name in same and name in written:
-                return Changed()
             if errors:
                 return _fault("\n".join(line for line in errors.splitlines() if f'/{name}"' in line) or errors)
-            return Outage("it is no longer there") if name in sent else Refused("something else has its name")
+            return Changed() if name in same else Outage("it is no longer there")
 
         return {name: result(name) for name in names}
 
@@ -174,21 +171,31 @@ class Rsync:
         except _Partly as failure:
             raise _fault(failure.errors) from None
 
-    def _address(self) -> str:
-        host = f"[{self.host}]" if ":" in self.host else self.host
-        path = self.path.removeprefix("~/") if self.path != "~" else ""
-        return f"{host}:{posixpath.join('.', path, '')}"
+    def _folder(self) -> str:
+        return posixpath.join(".", self.path.removeprefix("~/") if self.path != "~" else "", "")
 
-    def _lines(self, arguments: list[str], feed: bytes = b"") -> Iterator[str]:
+    def _address(self) -> str:
+        return f"[{self.host}]:{self._folder()}" if ":" in self.host else f"{self.host}:{self._folder()}"
+
+    def _shell(self, script: str) -> str:
+        """The script goes in as input, so the account's own shell, whichever it is, sees no name."""
+        command = [*self._ssh(), "--", self.host, "sh"]
+        with output_of(command, self.run, environment(), _ended, feed=os.fsencode(script)) as output:
+            return output.read().decode(errors="replace")
+
+    def _ssh(self) -> list[str]:
         ssh = [program("ssh"), "-oBatchMode=yes", "-oStrictHostKeyChecking=yes", "-oConnectTimeout=15"]
         ssh += ["-oServerAliveInterval=15", "-oLogLevel=ERROR"]
         ssh += ["-l", self.user] if self.user else []
         ssh += ["-p", str(self.port)] if self.port else []
         ssh += ["-i", self.key, "-oIdentitiesOnly=yes"] if self.key else []
         ssh += [f'-oUserKnownHostsFile="{self.known_hosts}"'] if self.known_hosts else []
+        return ssh
+
+    def _lines(self, arguments: list[str], feed: bytes = b"") -> Iterator[str]:
         # -s keeps the path away from the remote shell.
-        command = [program("rsync"), "-s8", "--no-human-readable", "--outbuf=L", "-e", shlex.join(ssh), *arguments]
-        with output_of(command, self.run, environment(), _ended, feed=feed) as output:
+        command = [program("rsync"), "-s8", "--no-human-readable", "--outbuf=L", "-e", shlex.join(self._ssh())]
+        with output_of([*command, *arguments], self.run, environment(), _ended, feed=feed) as output:
             text = io.TextIOWrapper(output, "utf-8", "surrogateescape")
             with contextlib.closing(text):
                 yield from (line.removesuffix("\n") for line in text)

@@ -14,6 +14,7 @@ from shared.transfer import rclone
 from shared.transfer.endpoints import Endpoints
 from shared.transfer.engine import Copy, browse, copy
 from shared.transfer.rclone_calls import Calls
+from shared.transfer.rsync import Rsync
 from shared.transfer.settings import TransferSettings
 from tests.support.file_servers import FTP_PASSWORD, S3_KEY, S3_SECRET, USER
 from tests.support.programs import DELTASYNC, environment, free_port, need, wait_for
@@ -133,9 +134,7 @@ def test_rsync_keeps_a_link_to_a_folder_at_the_destination(remote, tmp_path):
     (there / "linked").symlink_to(disk)
     found, outcomes = states(plant(tmp_path / "source", {"linked/one": b"1"}), address, settings)
     assert (there / "linked").is_symlink()
-    # Whether rsync writes through a link depends on its version.
-    assert tree_of(disk) == ({"one": b"1"} if found == {"linked/one": "copied"} else {})
-    assert not isinstance(outcomes["linked/one"].fault, Outage), outcomes
+    assert (found, tree_of(disk)) == ({"linked/one": "copied"}, {"one": b"1"}), outcomes
 
 
 @pytest.mark.parametrize("upload", [False, True])
@@ -157,6 +156,24 @@ def test_rsync_keeps_no_mixture_of_a_file_that_is_rewritten_midway(upload, retri
     work.run.count = rewrite
     failed = work.perform().failed
     assert rewritten and (failed, tree_of(target).get("file")) == ((0, new) if retries else (1, None))
+
+
+@pytest.mark.parametrize("old", [None, b"old"])
+def test_an_rsync_upload_has_no_name_until_it_is_checked(old, remote, tmp_path, monkeypatch):
+    address, settings = remote("rsync")
+    there = plant(tmp_path / address.split(f"{tmp_path}/")[1], {"a/file": old} if old else {})
+    same, seen = Rsync._same, []
+    monkeypatch.setattr(Rsync, "_same", lambda *given: seen.append(tree_of(there).get("a/file")) or same(*given))
+    copy(str(plant(tmp_path / "source", {"a/file": b"new"})), address, settings, overwrite=True)
+    assert (seen, tree_of(there)) == ([old, old], {"a/file": b"new"})
+
+
+def test_an_rsync_upload_spares_a_file_that_turns_up_meanwhile(remote, tmp_path, monkeypatch):
+    address, settings = remote("rsync")
+    there, send = tmp_path / address.split(f"{tmp_path}/")[1], Rsync.send
+    monkeypatch.setattr(Rsync, "send", lambda *given, **how: plant(there, {"one": b"theirs"}) and send(*given, **how))
+    found = states(plant(tmp_path / "source", {"one": b"1", "two": b"2"}), address, settings)[0]
+    assert (found, tree_of(there)) == ({"one": "failed", "two": "copied"}, {"one": b"theirs", "two": b"2"})
 
 
 @pytest.mark.parametrize("kind", ["rsync", "sftp"])

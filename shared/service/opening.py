@@ -11,6 +11,7 @@ from typing import TypeVar
 import msgspec
 
 from shared.errors import DeltasyncError
+from shared.memory import share_arenas
 from shared.service import resting
 from shared.service.folder import DataFolder
 from shared.service.logs import set_up_logging
@@ -27,6 +28,7 @@ def prepare(role: str, settings: NodeSettings) -> DataFolder:
         logging.getLogger(chatty).setLevel(logging.ERROR)
     # A thread that feeds the store waits this long for its turn, many times for each request.
     sys.setswitchinterval(0.0005)
+    share_arenas()
     folder = DataFolder(settings.data)
     folder.take(role)
     # The system's temporary folder is often in memory, and spools can be large.

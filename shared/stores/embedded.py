@@ -1,8 +1,10 @@
 """Oxigraph, in this process."""
 
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from itertools import islice
 from pathlib import Path
 
 import pyoxigraph
@@ -10,11 +12,16 @@ from pyoxigraph import NamedNode, RdfFormat
 
 from shared.errors import Outage, Refused
 from shared.limits import MB
-from shared.stores.protocol import Batch, as_forgetting, as_nquads, as_turtle, as_update, batches
+from shared.stores.protocol import FORGOTTEN_AT_ONCE, Batch, as_forgetting, as_nquads, as_turtle, as_update, batches
 from shared.terms import Quad, Term, from_oxigraph
 
 # The bulk loader is several times faster than a transaction, but costs a set of new files each time.
-BULK_CHARACTERS = MB
+BULK_TRIPLES = 6000
+BULK_CHARACTERS = 2 * MB
+# RocksDB would keep over a gigabyte of transactions in memory, and Oxigraph has no option for that.
+UNFLUSHED_BYTES = 16 * MB
+TRIPLE_BYTES = 1000  # in its six indexes, without the text
+STATEMENT_TRIPLES = 8  # in a change's history
 
 
 class EmbeddedStore:
@@ -24,27 +31,37 @@ class EmbeddedStore:
     def __init__(self, folder: Path | None = None) -> None:
         with _translated():
             self.oxigraph = pyoxigraph.Store(folder)
+        self._unflushed = 0
+        # Each load holds about a kilobyte for every triple, and replay and history may both have two to send.
+        self._loading = threading.Semaphore(self.writers)
 
     def close(self) -> None:
         del self.oxigraph  # it has no other way to give up its folder
 
     def inserts(self, quads: Sequence[Quad]) -> Iterator[Batch]:
-        return batches(lambda some: self._load(as_nquads(some), RdfFormat.N_QUADS), quads, 25_000, 8 * MB)
+        return batches(self._insert, quads, 20_000, 6 * MB)
 
     def deletes(self, quads: Sequence[Quad]) -> Iterator[Batch]:
         return batches(self._delete, quads, 2000, MB)
 
     def statements(self, graph: Term, statements: Sequence[str]) -> Iterator[Batch]:
-        return batches(partial(self._describe, graph), statements, 5000, 8 * MB)
+        return batches(partial(self._describe, graph), statements, 2500, 6 * MB)
 
     def clear(self, graph: Term) -> None:
+        """In parts, since one transaction would hold the whole graph in memory."""
         with _translated():
-            self.oxigraph.remove_graph(NamedNode(graph[1:-1]))
+            quads = self.oxigraph.quads_for_pattern(None, None, None, node := NamedNode(graph[1:-1]))
+            while some := list(islice(quads, 2000)):
+                for quad in some:
+                    self.oxigraph.remove(quad)
+                self._written(len(some))
+            self.oxigraph.remove_graph(node)
 
     def forget(self, graph: Term, subjects: Sequence[Term]) -> None:
         with _translated():
             for update in as_forgetting(graph, subjects):
                 self.oxigraph.update(update)
+                self._written(min(len(subjects), FORGOTTEN_AT_ONCE) * STATEMENT_TRIPLES)
 
     def select(self, query: str) -> list[dict[str, Term]]:
         with _translated():
@@ -56,17 +73,34 @@ class EmbeddedStore:
                 for solution in solutions
             ]
 
+    def _insert(self, quads: Sequence[Quad]) -> None:
+        with self._loading:
+            self._load(as_nquads(quads), RdfFormat.N_QUADS, len(quads))
+
     def _delete(self, quads: Sequence[Quad]) -> None:
         with _translated():
             self.oxigraph.update(as_update("DELETE", quads))
+            self._written(len(quads))
 
     def _describe(self, graph: Term, statements: Sequence[str]) -> None:
-        self._load(as_turtle(statements), RdfFormat.TURTLE, NamedNode(graph[1:-1]))
+        with self._loading:
+            triples = len(statements) * STATEMENT_TRIPLES
+            self._load(as_turtle(statements), RdfFormat.TURTLE, triples, NamedNode(graph[1:-1]))
 
-    def _load(self, text: str, syntax: RdfFormat, graph: NamedNode | None = None) -> None:
-        load = self.oxigraph.bulk_load if len(text) >= BULK_CHARACTERS else self.oxigraph.load
+    def _load(self, text: str, syntax: RdfFormat, triples: int, graph: NamedNode | None = None) -> None:
         with _translated():
-            load(text, syntax, to_graph=graph)
+            if triples >= BULK_TRIPLES or len(text) >= BULK_CHARACTERS:
+                self.oxigraph.bulk_load(text, syntax, to_graph=graph)
+            else:
+                self.oxigraph.load(text, syntax, to_graph=graph)
+                self._written(triples, len(text))
+
+    def _written(self, triples: int, characters: int = 0) -> None:
+        """Guarantee 9. A count that a race loses only delays the flush a little."""
+        self._unflushed += triples * TRIPLE_BYTES + characters
+        if self._unflushed >= UNFLUSHED_BYTES:
+            self._unflushed = 0
+            self.oxigraph.flush()
 
 
 @contextmanager

@@ -1,0 +1,87 @@
+"""Catch-up and push on the embedded store, beside pyoxigraph's own load: python -m benchmarks.embedded [ROW...]
+
+The baseline loads the quads that the store ends up with, from prepared N-Quads, in one transaction.
+"""
+
+import contextlib
+import io
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import pyoxigraph
+
+from benchmarks.measuring import catch_up, peak_memory, say, up_to
+from deltasync.demo.processes import wait_until
+from deltasync.demo.workload import Workload
+from shared.stores.protocol import as_nquads
+from shared.vocabulary import DE, POSITIONS
+from tests.support.services import Services
+
+CHANGES = 250_000
+TARGET = 0.8
+
+
+class Rows:
+    def __init__(self, services):
+        self.services = services
+
+    def _beside_load(self, name, change_sets, ours):
+        quads = {}
+        for each in change_sets:
+            for quad in each.deletes:
+                del quads[quad]
+            quads |= dict.fromkeys(each.inserts)
+        path = self.services.folder / f"{name}.nq"
+        path.write_text(as_nquads(list(quads)))
+        store, began = pyoxigraph.Store(self.services.folder / f"{name}-baseline"), time.perf_counter()
+        store.load(path=path)
+        theirs = time.perf_counter() - began
+        del store
+        seconds, note = ours(path)
+        verdict = f"{theirs / seconds:.2f}x, target {TARGET}x: {'met' if theirs / seconds >= TARGET else 'SHORT'}"
+        say(f"{name}, {len(quads):,} quads: {seconds:.1f} s against {theirs:.1f} s = {verdict}\n    {note}")
+
+    def _catch_up(self, name, change_sets):
+        def ours(_):
+            result = catch_up(self.services, change_sets)
+            return result.current, result
+
+        self._beside_load(name, change_sets, ours)
+
+    def imports(self):
+        self._catch_up("import", list(up_to(Workload().imports(), CHANGES)))
+
+    def edits(self):
+        self._catch_up("edits", list(up_to(Workload().edits(), CHANGES)))
+
+    def push(self):
+        """From the start of the command until a running producer's store has the quads."""
+
+        def ours(path):
+            with self.services.producer(start=False) as producer:
+
+                def reached(mark):
+                    query = f"SELECT ?o WHERE {{ GRAPH {POSITIONS} {{ ?s <{DE}{mark}> ?o }} }}"
+                    wait_until(lambda: f'"{last} ' in str(producer.select(query)), mark, 600, pause=0.05)
+                    return time.perf_counter() - began
+
+                began = time.perf_counter()
+                producer.run("push", path)
+                recorded, last = time.perf_counter() - began, producer.status()["sequence"]
+                stored, complete = reached("replicaPosition"), reached("historyPosition")
+                times = f"recorded after {recorded:.1f} s, history complete after {complete:.1f} s"
+                return stored, f"{times}, {peak_memory(producer) / 1e6:.0f} MB"
+
+        self._beside_load("push", list(up_to(Workload().imports(), CHANGES)), ours)
+
+
+if __name__ == "__main__":
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        contextlib.redirect_stdout(io.StringIO()),  # the services' logs
+        Services(Path(folder)) as started,
+    ):
+        for row in sys.argv[1:] or ("imports", "edits", "push"):
+            getattr(Rows(started), row)()

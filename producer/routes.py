@@ -5,7 +5,6 @@ import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import flask
@@ -15,7 +14,7 @@ from producer.outward.deltas import history_page
 from shared import terms
 from shared.changesets import ChangeSet
 from shared.errors import BadInput, TooLarge
-from shared.files import path_in
+from shared.files import check_name
 from shared.history.triples import History
 from shared.limits import MB, PUSH_BYTES
 from shared.readers.admission import Admission
@@ -94,12 +93,13 @@ def producer_routes(producer: "Producer") -> flask.Blueprint:
         page = history_page(producer.journal, history, grant().view, number("sequence", 0))
         return compressed([page], "application/json", level=1)
 
-    def locate(names: Sequence[str]) -> dict[str, Path]:
+    def locate(names: Sequence[str]) -> dict[str, str]:
         found = {}
         if folder := producer.settings.files:
             for name in producer.files.visible(names, grant().view):
                 with suppress(BadInput):
-                    found[name] = path_in(folder, name)
+                    check_name(folder, name)
+                    found[name] = f"{folder}/{name}"
         return found
 
     routes.register_blueprint(allow_all("read", file_routes(locate)))

@@ -13,34 +13,33 @@ import urllib3
 import zstandard
 
 from shared.errors import BadInput, DeltasyncError, NotFound, Outage, Refused
+from shared.transfer.connections import CONNECT_SECONDS, Connections
 from shared.transfer.faults import Busy, Changed, NoRanges
 from shared.transfer.link import Link
 from shared.transfer.wire import PACKING
 
-TIMEOUT = (10, 30)
-READ_AHEAD = 128 << 10
+TIMEOUT = (CONNECT_SECONDS, 30)
 
 
 class Answer:
     def __init__(self, response: requests.Response, block: int) -> None:
         self.status = response.status_code
         self.headers = response.headers
-        self._block = block
-        self._ahead = bytearray()
+        self.block = block
         self._body: Any = response.raw
         if self.headers.get(PACKING) == "zstd":
             self._body = zstandard.ZstdDecompressor().stream_reader(response.raw)
 
-    def read(self, size: int) -> bytes:
-        """Fewer than `size` bytes only at the end. Reads ahead, as a call to urllib3 costs more than a small file."""
-        while len(self._ahead) < size and (more := self._body.read(min(self._block, READ_AHEAD))):
-            self._ahead += more
-        data = bytes(self._ahead[:size])
-        del self._ahead[:size]
-        return data
+    def arrivals(self) -> Iterator[bytes]:
+        """Whatever is there, without waiting for a block to fill."""
+        return iter(lambda: self._body.read1(self.block), b"")
+
+    def drain(self) -> None:
+        """Reading a tiny answer to its end frees the connection for the next request."""
+        self._body.read(2)
 
     def blocks(self) -> Iterator[bytes]:
-        return iter(lambda: self._body.read(self._block), b"")
+        return iter(lambda: self._body.read(self.block), b"")
 
     @property
     def span(self) -> tuple[int, int] | None:
@@ -50,36 +49,30 @@ class Answer:
 
 
 class Client:
-    """Each request in flight has a session to itself, and hands it on with its warm connection."""
-
     def __init__(self, session: Callable[[], requests.Session], link: Link) -> None:
-        self._session = session
+        self.connections = Connections(session)
         self._link = link
-        self._idle: list[requests.Session] = []
 
     @contextlib.contextmanager
     def ask(self, method: str, url: str, headers: dict[str, str], data: bytes | None = None) -> Iterator[Answer]:
-        try:
-            session = self._idle.pop()
-        except IndexError:
-            session = self._session()
         # Offsets and checksums are those of the stored bytes.
         headers = {"Accept-Encoding": "identity", **headers}
         try:
             # Left to the session, `verify` would give way to REQUESTS_CA_BUNDLE.
-            with session.request(
-                method, url, headers=headers, data=data, stream=True, timeout=TIMEOUT, verify=session.verify
-            ) as response:
+            with (
+                self.connections.session() as session,
+                session.request(
+                    method, url, headers=headers, data=data, stream=True, timeout=TIMEOUT, verify=session.verify
+                ) as response,
+            ):
                 self._link.answered(response.elapsed.total_seconds())
                 if url.startswith("https:") and not response.url.startswith("https:"):
                     raise Refused("the server redirects from HTTPS to plain HTTP")
                 if response.status_code not in (200, 206):
                     raise _refusal(response)
-                yield Answer(response, self._link.run.block)
-        except (requests.RequestException, urllib3.exceptions.HTTPError, zstandard.ZstdError) as error:
+                yield Answer(response, self._link.block)
+        except (requests.RequestException, urllib3.exceptions.HTTPError, zstandard.ZstdError, ssl.SSLError) as error:
             raise _failure(error) from None
-        finally:
-            self._idle.append(session)
 
     def range(
         self,
@@ -104,9 +97,7 @@ class Client:
             yield block
 
     def close(self) -> None:
-        sessions, self._idle = self._idle, []
-        for session in sessions:
-            session.close()
+        self.connections.close()
 
 
 def seconds_of(date: str | None) -> float | None:

@@ -1,19 +1,27 @@
 """The way to one host: admits as many streams as the tuner allows, and measures them."""
 
 import contextlib
+import math
 import threading
 import time
 from collections.abc import Iterator
 
 from shared.limits import MOST_STREAMS
 from shared.transfer.faults import Busy
-from shared.transfer.run import GLANCE, Run
+from shared.transfer.run import GLANCE, LARGEST_BLOCK, Run
 from shared.transfer.tuner import Tuner, Tuning, recall, remember
 
 LARGEST_CHUNK = 256 << 20
+# A file is hashed in order, so long ranges leave much of that for the end.
+NEAR_CHUNK = 8 << 20
+# A kill loses a block of each stream, which at this rate is a matter of milliseconds.
+FAST_STREAM = 32 << 20
 LONGEST_HOLD = 120.0
 # A new connection needs about so many round trips to reach its speed.
 RAMP = 6
+# From this round trip on, a request costs less than the wait for its answer.
+LONG_SECONDS = 0.015
+SPRINT = 2.5
 
 
 class Link:
@@ -28,9 +36,10 @@ class Link:
         self.least_chunk = least_chunk
         self._chunk = min(max(known.chunk, least_chunk), LARGEST_CHUNK)
         self._latency = 0.0
+        self.block = run.block
         self._turn = threading.Condition()
         self._active = 0
-        self._held_until = self._calm_after = 0.0
+        self._held_until = self._calm_after = self._sprint_until = -math.inf
         self._period_start: float | None = None
         self._period_bytes = 0
         self._learned = False
@@ -45,10 +54,25 @@ class Link:
         tuned = min(self._chunk, max(self.run.cap // 8, self.least_chunk // 16)) if self.run.cap else self._chunk
         return self.run.settings.chunk_bytes or tuned
 
+    @property
+    def long(self) -> bool:
+        return self._latency >= LONG_SECONDS
+
+    def sprint(self) -> int:
+        """The streams to share new work among. On a long link that was idle each starts slowly, so more may run."""
+        with self._turn:
+            now = time.monotonic()
+            if self.long and not self._active and not self.run.cap and now > self._calm_after + LONGEST_HOLD:
+                self._sprint_until = now + RAMP * self._latency
+            return self._admitted()
+
+    def _admitted(self) -> int:
+        return min(self.tuner.most, int(self.tuner.streams * (SPRINT if time.monotonic() < self._sprint_until else 1)))
+
     def enter(self, *, by_hand: bool) -> None:
         """Wait for a free stream. Where the caller keeps to a number set by hand, only wait out a server's pause."""
         with self._turn:
-            while time.monotonic() < self._held_until or (not by_hand and self._active >= self.tuner.streams):
+            while time.monotonic() < self._held_until or (not by_hand and self._active >= self._admitted()):
                 self.run.pause()
                 self._turn.wait(GLANCE)
             self.run.pause()
@@ -85,6 +109,7 @@ class Link:
 
     def back_off(self) -> None:
         self.tuner.back_off()
+        self._sprint_until = -math.inf
         self._period_start, self._learned = None, True
 
     def observe(self, rate: float) -> None:
@@ -119,7 +144,9 @@ class Link:
         """Size ranges so that the wait for an answer is a small part of each."""
         if size >= self._chunk // 2 and seconds > 0:
             fitting = size / seconds * max(0.5, 15 * self._latency)
-            self._chunk = int(max(self.least_chunk, min(fitting, 4 * size, LARGEST_CHUNK)))
+            largest = NEAR_CHUNK if 0 < self._latency < LONG_SECONDS / 5 else LARGEST_CHUNK
+            self._chunk = int(max(self.least_chunk, min(fitting, 4 * size, largest)))
+            self.block = LARGEST_BLOCK if size / seconds > FAST_STREAM and not self.run.cap else self.run.block
 
     def remember(self) -> None:
         settings = self.run.settings

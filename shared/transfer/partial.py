@@ -6,12 +6,13 @@ import os
 import shutil
 import struct
 import threading
-import zlib
 from collections.abc import Iterable
 from pathlib import Path
 
+from zlib_ng.zlib_ng import crc32
+
 from shared.transfer.faults import Changed, Spent, Stopped
-from shared.transfer.run import BLOCK
+from shared.transfer.run import LARGEST_BLOCK
 
 SUFFIXES = (".part", ".blocks")
 _RECORD = struct.Struct(">QII")
@@ -96,7 +97,7 @@ class Partial:
         if self._ledger.read(len(heading)) == heading:
             while len(record := self._ledger.read(_RECORD.size)) == _RECORD.size:
                 at, length, crc = _RECORD.unpack(record)
-                if 0 < length <= BLOCK and at + length <= self.size and self._read(at, length, crc):
+                if 0 < length <= LARGEST_BLOCK and at + length <= self.size and self._read(at, length, crc):
                     self._blocks[at] = length, crc
         else:
             os.ftruncate(self._data, 0)
@@ -113,7 +114,7 @@ class Partial:
 
     def _read(self, at: int, length: int, crc: int) -> bytes | None:
         block = os.pread(self._data, length, at)
-        return block if len(block) == length and zlib.crc32(block) == crc else None
+        return block if len(block) == length and crc32(block) == crc else None
 
     def gaps(self) -> list[tuple[int, int]]:
         """What is missing, before any writing starts."""
@@ -122,7 +123,7 @@ class Partial:
         return [(start, end) for start, end in zip(ends, [*starts, self.size], strict=True) if start < end]
 
     def write(self, at: int, block: bytes) -> None:
-        crc = zlib.crc32(block)
+        crc = crc32(block)
         with self._writing:
             if self._data < 0:
                 raise Stopped

@@ -15,8 +15,11 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 BLOCK = 256 << 10
+LARGEST_BLOCK = 1 << 20
 # How often a waiting thread looks whether it should stop.
 GLANCE = 0.1
+# How long a worker waits for another task, since starting a thread costs as much as a small file.
+LINGER = 0.25
 
 
 class Run:
@@ -90,12 +93,14 @@ class Workers:
     def __init__(self, most: int) -> None:
         self._spare = most
         self._tasks: deque[Callable[[], None]] = deque()
-        self._lock = threading.Lock()
+        self._resting = 0
+        self._lock = threading.Condition(threading.Lock())
 
     def submit(self, work: Callable[[T], None], item: T, *, first: bool = False) -> None:
         with self._lock:
             (self._tasks.appendleft if first else self._tasks.append)(lambda: work(item))
-            if not self._spare:
+            self._lock.notify()
+            if not self._spare or self._resting >= len(self._tasks):
                 return
             self._spare -= 1
         threading.Thread(target=self._work, daemon=True, name="transfer").start()
@@ -103,6 +108,10 @@ class Workers:
     def _work(self) -> None:
         while True:
             with self._lock:
+                if not self._tasks:
+                    self._resting += 1
+                    self._lock.wait_for(lambda: self._tasks, LINGER)
+                    self._resting -= 1
                 if not self._tasks:
                     self._spare += 1
                     return

@@ -1,6 +1,7 @@
 """The routes by which a producer hands out files: a manifest, batches of small files, and ranges of large ones."""
 
 import hashlib
+import itertools
 import os
 import stat
 import struct
@@ -8,11 +9,12 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import flask
 import msgspec
 import zstandard
+from werkzeug.wsgi import wrap_file
 
 from shared.limits import SHARE_REQUEST_BYTES
 from shared.transfer.digests import Digests, stamp_of
@@ -21,11 +23,14 @@ from shared.transfer.wire import PACKING, SMALL, Entry, Names
 
 ABSENT = "the producer does not have it"
 BLOCK = 1 << 20
+BYTES = "application/octet-stream"
 MANIFEST_SECONDS = 5.0
 SAMPLE = 32 << 10
 
+Located = Path | str  # making a `Path` takes as long as reading a small file
 
-def file_routes(locate: Callable[[Sequence[str]], Mapping[str, Path]]) -> flask.Blueprint:
+
+def file_routes(locate: Callable[[Sequence[str]], Mapping[str, Located]]) -> flask.Blueprint:
     """`locate` gives the path of each named file that the caller of this request may have."""
     routes = flask.Blueprint("share", __name__, url_prefix="/share")
     digests = Digests()
@@ -75,14 +80,14 @@ def _names() -> list[str]:
         flask.abort(400, f'expected {{"names": [...]}}: {error}')
 
 
-def _status(path: Path | None) -> tuple[Path, os.stat_result]:
+def _status(path: Located | None) -> tuple[Located, os.stat_result]:
     # Opening a named pipe would hang the thread.
     if path is None or not stat.S_ISREG((status := os.stat(path)).st_mode):
         raise FileNotFoundError
     return path, status
 
 
-def _small(path: Path, status: os.stat_result) -> bytes:
+def _small(path: Located, status: os.stat_result) -> bytes:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         return os.read(descriptor, min(status.st_size, SMALL))
@@ -90,11 +95,11 @@ def _small(path: Path, status: os.stat_result) -> bytes:
         os.close(descriptor)
 
 
-def _describe(name: str, located: Path | None, digests: Digests, deadline: float) -> Entry:
+def _describe(name: str, located: Located | None, digests: Digests, deadline: float) -> Entry:
     try:
         path, status = _status(located)
         if status.st_size > SMALL:
-            return Entry(name, status.st_size, digests.get(path, status, max(0, deadline - time.monotonic())))
+            return Entry(name, status.st_size, digests.get(Path(path), status, max(0, deadline - time.monotonic())))
         content = _small(path, status)
         return Entry(name, len(content), hashlib.sha256(content).hexdigest())
     except (FileNotFoundError, NotADirectoryError):
@@ -103,7 +108,7 @@ def _describe(name: str, located: Path | None, digests: Digests, deadline: float
         return Entry(name, error=f"the producer cannot read it: {error.strerror}")
 
 
-def _frames(paths: deque[Path | None]) -> Iterator[bytes]:
+def _frames(paths: deque[Located | None]) -> Iterator[bytes]:
     # A new connection takes little at first, and other requests wait for their turn.
     most = SAMPLE
     while paths:
@@ -127,8 +132,13 @@ def _range(file: BinaryIO) -> flask.Response:
     if span is None:
         return flask.Response(status=416, headers={"Content-Range": f"bytes */{size}"})
     start, end = span
-    blocks = (os.pread(file.fileno(), min(BLOCK, end - at), at) for at in range(start, end, BLOCK))
-    response = _answer(blocks, length=end - start)
+    if _packs(lambda: os.pread(file.fileno(), min(SAMPLE, end - start), start)):
+        response = _response(_packed(iter(_Stretch(file, start, end).read, b"")), packed=True)
+    else:
+        # The server then has the kernel send it, where it can.
+        stretch: Any = _Stretch(file, start, end)
+        response = _response(wrap_file(flask.request.environ, stretch, BLOCK))
+        response.direct_passthrough, response.content_length = True, end - start
     response.headers.update({"ETag": tag, "Accept-Ranges": "bytes"})
     if wanted:
         response.status_code = 206
@@ -136,32 +146,38 @@ def _range(file: BinaryIO) -> flask.Response:
     return response
 
 
-def _answer(
-    blocks: Iterable[bytes], *, length: int | None = None, mimetype: str = "application/octet-stream"
-) -> flask.Response:
-    """Packed if the caller insists, or leaves it to us and the first block shrinks."""
+class _Stretch:
+    """A part of a file, for a server that either reads to the end or sends from the descriptor's position."""
+
+    def __init__(self, file: BinaryIO, start: int, end: int) -> None:
+        self._file, self._end = file, end
+        self.fileno, self.seek, self.close = file.fileno, file.seek, file.close
+        file.seek(start)
+
+    def read(self, size: int = BLOCK) -> bytes:
+        return self._file.read(min(size, self._end - self._file.tell()))
+
+
+def _answer(blocks: Iterable[bytes], mimetype: str = BYTES) -> flask.Response:
     rest = iter(blocks)
     first = next(rest, b"")
-    packing = flask.request.headers.get(PACKING)
-    packed = packing == "always" or (packing == "auto" and _shrinks(first[:SAMPLE]))
-
-    def body() -> Iterator[bytes]:
-        if packed:
-            packer = zstandard.ZstdCompressor(level=1).compressobj()
-            yield packer.compress(first)
-            yield from map(packer.compress, rest)
-            yield packer.flush()
-        else:
-            yield first
-            yield from rest
-
-    response = flask.Response(body(), mimetype=mimetype, headers={"Cache-Control": "no-store, no-transform"})
-    if packed:
-        response.headers[PACKING] = "zstd"
-    elif length is not None:
-        response.content_length = length
-    return response
+    packed, body = _packs(lambda: first[:SAMPLE]), itertools.chain([first], rest)
+    return _response(_packed(body) if packed else body, mimetype, packed=packed)
 
 
-def _shrinks(sample: bytes) -> bool:
-    return len(zstandard.compress(sample, 1)) < 0.85 * len(sample)
+def _response(body: Iterable[bytes], mimetype: str = BYTES, *, packed: bool = False) -> flask.Response:
+    headers = {"Cache-Control": "no-store, no-transform"} | ({PACKING: "zstd"} if packed else {})
+    return flask.Response(body, mimetype=mimetype, headers=headers)
+
+
+def _packs(sample: Callable[[], bytes]) -> bool:
+    """If the caller insists, or leaves it to us and the first bytes shrink."""
+    if (packing := flask.request.headers.get(PACKING)) == "auto":
+        return len(zstandard.compress(first := sample(), 1)) < 0.85 * len(first)
+    return packing == "always"
+
+
+def _packed(blocks: Iterable[bytes]) -> Iterator[bytes]:
+    packer = zstandard.ZstdCompressor(level=1).compressobj()
+    yield from map(packer.compress, blocks)
+    yield packer.flush()

@@ -110,7 +110,7 @@ class Web:
                 self._client.ask("GET", self._url, {**self._headers, "Range": "bytes=0-0"}) as answer,
             ):
                 if answer.span:
-                    answer.read(2)
+                    answer.drain()
                 return Facts(answer)
             with self._client.ask("GET", self._url, self._headers) as answer:
                 return Facts(answer)

@@ -10,9 +10,10 @@ from concurrent.futures import ThreadPoolExecutor
 import flask
 import pytest
 import requests
-from werkzeug.serving import make_server
 
-from shared.transfer import serve
+from shared.service.loopback import served
+from shared.transfer import link, serve
+from shared.transfer.faults import Busy
 from shared.transfer.pull import Puller
 from shared.transfer.settings import Compression, TransferSettings
 from shared.transfer.turns import turn
@@ -34,19 +35,17 @@ def producer(tmp_path):
 
     @app.after_request
     def count(response):
+        response.direct_passthrough = False
         with lock:
             made.asked[route := flask.request.path.removeprefix("/share/")] += 1
             made.sent[route] += len(response.get_data())
         return response
 
-    server = make_server("127.0.0.1", 0, app, threaded=True)
-    threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-    url = f"http://127.0.0.1:{server.port}"
-    made.puller = lambda held={}.get, **options: Puller(
-        url, requests.Session, made.staging, TransferSettings(**options), held
-    )
-    yield made
-    server.shutdown()
+    with served(app) as url:
+        made.puller = lambda held={}.get, **options: Puller(
+            url, requests.Session, made.staging, TransferSettings(**options), held
+        )
+        yield made
 
 
 def taken(results):
@@ -133,6 +132,23 @@ def test_a_batch_that_is_cut_short_goes_on_with_the_rest(producer, monkeypatch):
     assert taken(producer.puller(concurrency=1, pipelining=1000).pull(list(small))) == small
     assert asked[0] == 200 > asked[1] and len(asked) == 2
     assert tree_of(producer.staging) == {}
+
+
+def test_a_long_link_gets_more_streams_at_first_unless_the_server_is_busy(producer, monkeypatch):
+    monkeypatch.setattr(link, "LONG_SECONDS", 0)
+    monkeypatch.setattr(link, "RAMP", 1e9)
+    many = {f"many/{number}": noise(100, number) for number in range(1000)}
+    plant(producer.root, many)
+    puller = producer.puller()
+    puller.stand_by()
+    puller.stand_by()
+    wait_for(lambda: producer.asked["manifest"] == 4 and not puller._link._active)
+    assert taken(puller.pull(list(many))) == many
+    assert producer.asked == {"manifest": 8, "batch": 40}
+    wait_for(lambda: not puller._link._active)
+    with pytest.raises(Busy), puller._link.stream():
+        raise Busy("busy")
+    assert puller._link.sprint() == 8
 
 
 def test_a_thread_that_hangs_in_its_turn_holds_up_no_pull(producer):

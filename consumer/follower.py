@@ -55,6 +55,8 @@ class Follower:
         # After a failure, ask without waiting, so that status soon shows that all is well again.
         wait, self._current = wait if self._current else 0, False
         more = False
+        if self._consumer.fetcher:
+            self._consumer.fetcher.source.stand_by()
         try:
             if self._notes.get("starting_over"):
                 self._start_over()

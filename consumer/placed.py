@@ -4,16 +4,18 @@ import hashlib
 import os
 import threading
 import time
-from collections.abc import Collection, Iterable, Sequence
+import uuid
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sql
 
+from shared.among import among
 from shared.aside import Item, SetAside
-from shared.database import Database, in_slices, tables
+from shared.database import Database, tables
 from shared.errors import BadInput, Refused
-from shared.files import check_name, path_in
+from shared.files import STAGING, check_name, path_in
 from shared.notes import Notes
 from shared.retry import pause_after
 from shared.transfer.partial import sync
@@ -43,15 +45,35 @@ class PlacedFiles:
         self._database, self._aside = database, aside
         self._lock = threading.Lock()
         database.create(files)
+        # Building one of these takes longer than running it.
+        self._records = files.select().where(among(database, files.c.name))
+        self._known = sql.select(files.c.sha256).where(among(database, files.c.sha256))
+        reasons = sql.select(files.c.name, files.c.pending).where(files.c.pending.is_not(None))
+        self._reasons = reasons.where(among(database, files.c.name))
+        self._claim = files.update().where(among(database, files.c.name)).values(ours=True)
         aside.retriers |= {"file": self._retry, REMOVAL: self._retry_removal}
-        if notes.get("files_folder") != str(folder.absolute()):
-            with database.write():
-                database.execute(files.delete())  # we placed nothing in this folder
-                notes.set("files_folder", str(folder.absolute()))
+        self._recognise(notes)
 
-    def want(self, names: Iterable[str]) -> list[str]:
-        """List these as pending. Returns those that can lie in the folder; the others are set aside."""
-        wanted, now = [], time.time()
+    def _recognise(self, notes: Notes) -> None:
+        """A mark in the folder tells one that was moved from another, and shows when one was emptied."""
+        mark, same_path = notes.get("files_mark"), notes.get("files_folder") == str(self.folder.absolute())
+        marked = bool(mark) and (self.folder / STAGING / mark).is_dir()
+        if marked and same_path:
+            return
+        new = mark if marked else uuid.uuid4().hex[:16]
+        (self.folder / STAGING / new).mkdir(parents=True, exist_ok=True)
+        with self._database.write():
+            if not (marked or same_path):
+                self._database.execute(files.delete())  # we placed nothing in this folder
+            elif mark:
+                placed = files.update().where(files.c.sha256.is_not(None))
+                self._database.execute(placed.values(pending="to be checked", due=time.time()))
+            notes.set("files_folder", str(self.folder.absolute()))
+            notes.set("files_mark", new)
+
+    def want(self, names: Iterable[str], after: float = 0, now: float | None = None) -> list[str]:
+        """List these as pending, due `after` seconds. Returns those that can lie here; the rest are set aside."""
+        wanted, now = [], now or time.time()
         with self._lock, self._database.write():
             for name in names:
                 try:
@@ -59,9 +81,9 @@ class PlacedFiles:
                     wanted.append(name)
                 except BadInput as error:
                     self._set_aside(name, str(error))
-            pending = {"pending": "on its way", "asked": now, "failures": 0, "due": now}
+            pending = {"pending": "on its way", "asked": now, "failures": 0, "due": now + after}
             self._database.upsert(files, [{"name": name, **pending} for name in wanted])
-            self._aside.remove(REMOVAL, wanted)
+            self._take_back(REMOVAL, wanted)
         return wanted
 
     def pending(self, *, due: float = float("inf"), limit: int | None = None) -> dict[str, str]:
@@ -69,23 +91,25 @@ class PlacedFiles:
         query = sql.select(files.c.name, files.c.pending).where(files.c.due <= due).order_by(files.c.due).limit(limit)
         return {row.name: row.pending for row in self._database.rows(query)}
 
+    def pending_names(self, page: int) -> Iterator[list[str]]:
+        query = sql.select(files.c.name).where(files.c.due.is_not(None)).order_by(files.c.name).limit(page)
+        last = ""
+        while names := [row.name for row in self._database.rows(query.where(files.c.name > last))]:
+            yield names
+            last = names[-1]
+
     def reasons(self, names: Sequence[str]) -> dict[str, str]:
         """Why each of these that is pending is so."""
-        query = sql.select(files.c.name, files.c.pending).where(files.c.pending.is_not(None))
-        found = (self._database.rows(query.where(files.c.name.in_(some))) for some in in_slices(names))
-        return {row.name: row.pending for rows in found for row in rows}
+        return {row.name: row.pending for row in self._database.rows(self._reasons, among=list(names))}
 
     def count_pending(self) -> int:
         return int(self._database.rows(sql.select(sql.func.count()).where(files.c.due.is_not(None)))[0][0])
 
     def records(self, names: Sequence[str]) -> dict[str, Any]:
-        found = (self._database.rows(files.select().where(files.c.name.in_(some))) for some in in_slices(names))
-        return {row.name: row for rows in found for row in rows}
+        return {row.name: row for row in self._database.rows(self._records, among=list(names))}
 
     def known(self, digests: Sequence[str]) -> set[str]:
-        return {
-            row.sha256 for row in self._database.rows(sql.select(files.c.sha256).where(files.c.sha256.in_(digests)))
-        }
+        return {row.sha256 for row in self._database.rows(self._known, among=list(digests))}
 
     def holding(self, sha256: str) -> Path | None:
         found = self._database.rows(sql.select(files.c.name).filter_by(sha256=sha256).limit(1))
@@ -109,14 +133,15 @@ class PlacedFiles:
                     self._set_aside(pulled.name, str(error))
                     self._database.execute(files.update().filter_by(name=pulled.name).values(pending=None, due=None))
             # The claim comes before the rename: after a crash between them, the file must count as ours.
-            for some in in_slices([pulled.name for pulled in moves]):
-                self._database.execute(files.update().where(files.c.name.in_(some)).values(ours=True))
+            if claimed := [pulled.name for pulled in moves]:
+                with self._database.write() as connection:
+                    connection.execute(self._claim, {"among": claimed})
             errors = self._move(moves)
             outcomes |= errors
             rows = [_outcome(each, outcomes[each.name], records[each.name]) for each in wanted if each.name in outcomes]
             with self._database.write():
                 self._database.upsert(files, [row for row in rows if records[row["name"]].asked <= began])
-                self._aside.remove("file", [row["name"] for row in rows if not row["pending"]])
+                self._take_back("file", [row["name"] for row in rows if not row["pending"]])
         moved = {pulled.name for pulled in moves} - errors.keys()
         for pulled in arrived:
             if pulled.path and pulled.name not in moved:
@@ -139,11 +164,11 @@ class PlacedFiles:
             except OSError as error:
                 stuck[name] = str(error)
         with self._database.write():
-            for some in in_slices(gone := [name for name in names if name not in stuck]):
-                self._database.execute(files.delete().where(files.c.name.in_(some)))
+            gone = [name for name in names if name not in stuck]
+            self._database.execute(files.delete().where(among(self._database, files.c.name, gone)))
             self._database.upsert(files, [{"name": name, "pending": None, "due": None} for name in stuck])
-            self._aside.remove("file", names)
-            self._aside.remove(REMOVAL, gone)
+            self._take_back("file", names)
+            self._take_back(REMOVAL, gone)
             self._aside.add(*(Item(REMOVAL, name, f"share://{name}", why) for name, why in stuck.items()))
         return stuck
 
@@ -176,6 +201,10 @@ class PlacedFiles:
         for folder in {each for above in map(Path, made) for each in (above, *above.parents)}:
             sync(self.folder / folder)
         return errors
+
+    def _take_back(self, kind: str, names: Iterable[str]) -> None:
+        if self._aside.count(kind):  # seldom, and asking costs less than the statement for many names
+            self._aside.remove(kind, names)
 
     def _set_aside(self, name: str, reason: str) -> None:
         self._aside.add(Item("file", name, f"share://{name}", reason))

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from consumer.ownership import Ownership
     from consumer.service import Consumer
 
+NETTED_CHARACTERS = 1 << 20
+
 
 class Replica(Replayer):
     def __init__(self, consumer: "Consumer", journal: Journal, ownership: "Ownership") -> None:
@@ -35,15 +37,14 @@ class Replica(Replayer):
 
     def before(self, runs: Iterable[Run]) -> None:
         if self.fetcher:
-            last = {(change.subject, change.graph): (name, change.new) for name, change in typing_changes(runs)}
-            if names := [name for name, value in last.values() if value == FILE]:
-                self.fetcher.fetch(list(dict.fromkeys(names)), self.file_wait)
+            self.fetcher.fetch(_typed_files(runs), self.file_wait)
 
     def applied(self, runs: Iterable[Run]) -> None:
         if not self.fetcher:
             return
         self._swept, swept = False, self._swept  # a failure here is made up for by a sweep
-        self._remove_dead([name for name, change in typing_changes(runs) if change.old == FILE], self.sequence)
+        for some, _ in in_blocks(runs, NETTED_CHARACTERS):
+            self._remove_dead([name for name, change in typing_changes(some) if change.old == FILE], self.sequence)
         self._swept = swept
 
     def cross(self, start: int, base: Position) -> None:
@@ -114,3 +115,10 @@ class Replica(Replayer):
             if missing := self.index.settled(names, applied) - set(known):
                 placed.want(missing)
         self._swept = True
+
+
+def _typed_files(runs: Iterable[Run]) -> Iterator[str]:
+    """The names to fetch, a stretch at a time. One that only a later stretch deletes costs just a question."""
+    for some, _ in in_blocks(runs, NETTED_CHARACTERS):
+        last = {(change.subject, change.graph): (name, change.new) for name, change in typing_changes(some)}
+        yield from dict.fromkeys(name for name, value in last.values() if value == FILE)

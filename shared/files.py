@@ -9,8 +9,9 @@ from typing import Any
 
 import sqlalchemy as sql
 
+from shared.among import among
 from shared.changes import Change, Run, insert
-from shared.database import in_slices, tables
+from shared.database import tables
 from shared.errors import BadInput
 from shared.feed.view import View
 from shared.identity import key_of
@@ -57,7 +58,7 @@ def path_in(folder: Path, name: str) -> Path:
 
 def check_name(folder: Path, name: str) -> None:
     parts = name.split("/")
-    too_long = len(name) > NAME_CHARACTERS or any(len(part.encode()) > NAME_PART_BYTES for part in parts)
+    too_long = len(name) > NAME_CHARACTERS or max(map(len, name.encode().split(b"/"))) > NAME_PART_BYTES
     if not name or ".." in parts or parts[0] == STAGING or too_long:
         raise BadInput(f"share://{name} is no name of a file inside the files folder")
     # Only a link can lead out, and looking for one takes a tenth of the time of resolving the path.
@@ -87,11 +88,13 @@ class FileIndex:
     def __init__(self, journal: Journal) -> None:
         self._database, self._log = journal.database, journal.id
         self._database.create(typings)
+        states = sql.select(typings.c.name, typings.c.graph, typings.c.live, typings.c.sequence)
+        self._named = states.filter_by(log=self._log).where(among(self._database, typings.c.name))
         journal.indexers.append(self._index)
         journal.rebasers.append(partial(self._index_state, journal))
 
     def visible(self, names: Sequence[str], view: View) -> set[str]:
-        return {row.name for row in self._rows(names) if row.live and view.sees(row.graph)}
+        return {name for name, graph, live, _ in self._rows(names) if live and view.sees(graph)}
 
     def needed(self, names: Sequence[str], applied: int) -> set[str]:
         """Those that live after change `applied`, or may: the index is ahead of a replica that is catching up."""
@@ -112,9 +115,8 @@ class FileIndex:
     def drop(self) -> None:
         self._database.execute(typings.delete().filter_by(log=self._log))
 
-    def _rows(self, names: Sequence[str]) -> Iterator[Any]:
-        for some in in_slices(names):
-            yield from self._database.rows(typings.select().where(typings.c.log == self._log, typings.c.name.in_(some)))
+    def _rows(self, names: Sequence[str]) -> Sequence[Any]:
+        return self._database.rows(self._named, among=list(names))
 
     def _index(self, runs: list[Run]) -> None:
         latest = {}

@@ -1,8 +1,10 @@
+import shutil
 import threading
 from pathlib import Path
 
 import pytest
 
+from consumer import fetching
 from shared.replay.replayer import Replayer
 from tests.support.data import contents, deleting, file_quad, inserting, quad
 from tests.support.following import sync
@@ -26,6 +28,12 @@ def files_in(folder):
 def publish(producer, name, text="bytes", graph="g"):
     (producer.here / name.lstrip("/")).write_text(text)
     producer.record(inserting(file_quad(name, graph)))
+
+
+def end(consumer):
+    consumer.stop()
+    consumer.store = consumer.keeper = None
+    consumer._embedded.oxigraph = None  # frees the store's lock, as the end of the process would
 
 
 def test_a_file_is_in_place_before_its_triples_and_stays_until_they_are_gone(pair, monkeypatch):
@@ -105,9 +113,7 @@ def test_a_files_folder_that_is_given_later_is_filled(pair):
     producer, _ = pair
     publish(producer, "a")
     sync(without := producer.consumer("later"))
-    without.stop()
-    without.store = without.keeper = None
-    without._embedded.oxigraph = None  # frees the store's lock, as the end of the process would
+    end(without)
     consumer = producer.consumer("later", files=producer.there)
     sync(consumer)
     assert (consumer.fetcher.finish(), files_in(producer.there)) == ({}, {"a": "bytes"})
@@ -163,3 +169,46 @@ def test_a_file_that_cannot_be_removed_is_set_aside_and_blocks_nothing(pair, mon
         sync(consumer)
     consumer.aside.retry()
     assert (files_in(producer.there), consumer.aside.count()) == ({"a": "new bytes"} if comes_back else {}, 0)
+
+
+@pytest.mark.parametrize("fate", ["moved", "emptied", "another"])
+def test_a_files_folder_is_known_again_after_a_move_and_filled_again_after_a_loss(pair, tmp_path, fate):
+    producer, consumer = pair
+    publish(producer, "a")
+    publish(producer, "b")
+    sync(consumer)
+    end(consumer)
+    folder = producer.there if fate == "emptied" else producer.there.rename(tmp_path / "elsewhere")
+    (folder / "b").unlink()
+    if fate != "moved":
+        shutil.rmtree(folder / ".deltasync")
+    sync(consumer := producer.consumer(files=folder))
+    assert (consumer.fetcher.finish(), files_in(folder)) == ({}, {"a": "bytes", "b": "bytes"})
+    producer.record(deleting(file_quad("a"), file_quad("b")))
+    sync(consumer)
+    assert files_in(folder) == ({"a": "bytes"} if fate == "another" else {})
+
+
+@pytest.mark.guarantee(9)
+def test_a_backlog_of_files_is_taken_a_few_at_a_time_and_each_is_asked_for_once(pair, monkeypatch):
+    (producer, consumer), names = pair, [f"file-{number}" for number in range(40)]
+    fetcher, pull, pulls = consumer.fetcher, consumer.fetcher.source.pull, []
+    monkeypatch.setattr(fetching, "AT_ONCE", 3)
+    fetcher.source.pull = lambda some: pulls.append((some, len(fetcher._under_way))) or pull(some)
+    for name in names:
+        publish(producer, name, name)
+    assert (len(sync(consumer)), files_in(producer.there)) == (40, {name: name for name in names})
+    assert sorted(name for some, _ in pulls for name in some) == sorted(names)
+    assert max(under_way for _, under_way in pulls) <= 6
+
+
+def test_once_the_wait_is_over_the_rest_of_a_backlog_is_pending(pair, monkeypatch):
+    (producer, _), free = pair, threading.Event()
+    monkeypatch.setattr(fetching, "AT_ONCE", 2)
+    consumer = producer.consumer("impatient", files=producer.there, file_wait=0.2)
+    producer.tamper = lambda path, body: body if not path.startswith("/share") or free.wait(60) else b""
+    for number in range(11):
+        publish(producer, str(number))
+    assert (len(sync(consumer)), consumer.status()["pending_files"], len(consumer.fetcher._under_way)) == (11, 11, 4)
+    free.set()
+    assert (consumer.fetcher.finish(), len(files_in(producer.there))) == ({}, 11)

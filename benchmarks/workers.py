@@ -190,7 +190,7 @@ def clean(folder):
             each = (time.perf_counter() - began) / rounds
             print(f"  its history, written when the backlog is gone: {each * 1000:.0f} ms")
         assert counts(worker) == {"ingested": (1 + sum(case[-1] for case in cases)) * BATCH}
-    return ratios[0] <= 1.2
+    return max(ratios[:2]) <= 1.2  # MD5 alone takes longer than the whole ingest
 
 
 def faulty(folder):

@@ -204,7 +204,7 @@ class Replayer:
                 self._supersede(rows)
                 first, *later = net(rows)
                 # A graph that is found empty had nothing to delete. Ask early: our own inserts soon fill it.
-                graphs = graphs_of(first.deletes if was_empty else rows)
+                graphs = graphs_of(chain(first.deletes, first.inserts) if first.deletes else ())
                 was_empty.update(emptiness(self.writer.store, graphs.difference(was_empty)))
                 if all(map(was_empty.get, graphs)):
                     first.deletes = []

@@ -106,6 +106,16 @@ def test_a_backlog_costs_an_empty_store_only_what_stays_and_names_what_is_refuse
         assert (replay.sequence, [item.sequence for item in aside.items()]) == (52, [1])
 
 
+def test_a_backlog_over_many_empty_graphs_sends_no_deletes(journal, monkeypatch):
+    monkeypatch.setattr(backlog, "FEWEST_CHANGES", 10)
+    for number in range(300):
+        old, new = (quad(f"s{number}", value=value, graph=f"g{number % 100}") for value in (1, 2))
+        record(journal, inserting(new) if number < 200 else ChangeSet([old], [new]))
+    with authorization() as layer:
+        catch_up(replaying(journal, connect(Endpoint(layer.url)))[0])
+        assert [text for text in layer.updates if EX in text and "DELETE" in text] == []
+
+
 @pytest.mark.guarantee(4)
 @pytest.mark.parametrize("seed", range(20))
 def test_the_parts_of_a_series_can_be_written_in_any_order(journal, monkeypatch, seed):

@@ -1,0 +1,70 @@
+"""Data folders of every format open, say what they said when they were made, and go on."""
+
+import contextlib
+import json
+import sqlite3
+import tarfile
+from pathlib import Path
+
+import pytest
+
+from shared.service.folder import FORMAT
+from tests.formats.make import ask
+from tests.support.data import EX, deleting, file_quad, inserting, quad
+from tests.support.programs import deltasync, wait_for
+
+
+@pytest.fixture(params=range(1, FORMAT + 1))
+def known(request, tmp_path):
+    """Unpacks the folders, as if they had always been here, and gives what is known about them."""
+    with tarfile.open(Path(__file__).with_name(f"{request.param}.tar.xz")) as archive:
+        archive.extractall(tmp_path, filter="tar")
+    known = json.loads((tmp_path / "known.json").read_text())
+    moved = known["place"], str(tmp_path)
+    for settings in tmp_path.glob("*/settings.json"):
+        settings.write_text(settings.read_text().replace(*moved))
+    with contextlib.closing(sqlite3.connect(tmp_path / "consumer/journal.sqlite")) as database, database:
+        database.execute("UPDATE notes SET value = replace(value, ?, ?) WHERE name = 'files_folder'", moved)
+    return known
+
+
+def as_far_as(found, known):
+    """Without the fields that a later version has added."""
+    if isinstance(found, dict) and isinstance(known, dict):
+        return {key: as_far_as(value, known[key]) for key, value in found.items() if key in known}
+    if isinstance(found, list) and isinstance(known, list) and len(found) == len(known):
+        return list(map(as_far_as, found, known))
+    return found
+
+
+def test_the_services_go_on_where_they_were(known, services, tmp_path):
+    producer = services.producer("--files", tmp_path / "share", "--node", "alpha", name="producer")
+    consumer = services.consumer(producer, "--files", tmp_path / "copies", "--node", "beta", name="consumer")
+    for service in (producer, consumer):
+        service.wait_for(sequence=known["sequence"], history_sequence=known["sequence"])
+        for question, answer in known["answers"][service.command].items():
+            assert as_far_as(ask(service.api, question), answer) == answer, question
+        assert service.run("bag", "audit").returncode == 0
+    limited = producer.http("GET", "/export", None, headers={"Authorization": f"Bearer {known['limited token']}"})
+    assert limited.text == f"{quad('secret', graph='other')} .\n"
+
+    head = producer.send(inserting(quad("new")), deleting(file_quad("to-remove.txt")))
+    consumer.wait_for(sequence=head, history_sequence=head, pending_files=1)
+    wait_for(lambda: [path.name for path in tmp_path.glob("copies/*.txt")] == ["kept.txt"])
+    assert quad("new") in consumer.contents() == producer.contents()
+    assert consumer.api.post("/verify")["result"] == "equal"
+
+
+def test_a_new_consumer_starts_from_the_snapshot(known, services, tmp_path):
+    producer = services.producer("--files", tmp_path / "share", name="producer")
+    (consumer := services.consumer(producer)).wait_for(sequence=known["sequence"])
+    assert ask(consumer.api, "/export") == known["answers"]["producer"]["/export"]
+    assert any(line.startswith(f'<{EX}a> <{EX}p0> "01"') for line in ask(consumer.api, "/export"))
+
+
+def test_the_backup_restores(known, tmp_path):
+    assert deltasync("restore", tmp_path / "producer.backup", "--same-log", "--data", tmp_path / "new").returncode == 0
+    settings = tmp_path / "new/settings.json"
+    settings.write_text(settings.read_text().replace(known["place"], str(tmp_path)))
+    exported = deltasync("export", "--data", tmp_path / "new").stdout
+    assert sorted(exported.split("\n")) == known["answers"]["producer"]["/export"]

@@ -38,18 +38,23 @@ def as_far_as(found, known):
 
 
 def test_the_services_go_on_where_they_were(known, services, tmp_path):
-    producer = services.producer("--files", tmp_path / "share", "--node", "alpha", name="producer")
-    consumer = services.consumer(producer, "--files", tmp_path / "copies", "--node", "beta", name="consumer")
+    still = ("--audit-days", 0)  # by now an audit may be due, which would add events
+    producer = services.producer("--files", tmp_path / "share", "--node", "alpha", *still, name="producer")
+    options = ("--files", tmp_path / "copies", "--node", "beta", *still)
+    consumer = services.consumer(producer, *options, name="consumer", start=False)
+    assert consumer.run("bag", "peer", "add", "alpha", producer.url).returncode == 0
+    consumer.start()
     for service in (producer, consumer):
         service.wait_for(sequence=known["sequence"], history_sequence=known["sequence"])
         for question, answer in known["answers"][service.command].items():
             assert as_far_as(ask(service.api, question), answer) == answer, question
-        assert service.run("bag", "audit").returncode == 0
+    assert [service.run("bag", "audit").returncode for service in (producer, consumer)] == [0, 0]
     limited = producer.http("GET", "/export", None, headers={"Authorization": f"Bearer {known['limited token']}"})
     assert limited.text == f"{quad('secret', graph='other')} .\n"
 
     head = producer.send(inserting(quad("new")), deleting(file_quad("to-remove.txt")))
-    consumer.wait_for(sequence=head, history_sequence=head, pending_files=1)
+    wait_for(lambda: min(each.status()["history_sequence"] for each in (producer, consumer)) >= head)
+    assert consumer.status()["pending_files"] == 1
     wait_for(lambda: [path.name for path in tmp_path.glob("copies/*.txt")] == ["kept.txt"])
     assert quad("new") in consumer.contents() == producer.contents()
     assert consumer.api.post("/verify")["result"] == "equal"

@@ -66,7 +66,6 @@ class Container(ABC):
         if len(self.entries) >= BAG_ENTRIES:
             raise TooLarge(f"the bag has more than {BAG_ENTRIES:,} entries; split it")
         self.hold(ENTRY_BYTES + len(entry.name) + len(entry.target))
-        self.unpack(entry.size)
         self.entries.append(entry)
 
     def hold(self, size: int) -> None:
@@ -76,9 +75,10 @@ class Container(ABC):
             raise TooLarge(f"its names and tag files are past the limit of {GROWTH} times the archive's size{_UNPACK}")
 
     def unpack(self, size: int) -> None:
+        """Count bytes that take less room in the archive, before they are read."""
         self._bytes_left -= size
         if self._bytes_left < 0:
-            raise TooLarge(f"it unpacks past the limit of {UNPACKING:,} times the archive's size{_UNPACK}")
+            raise TooLarge(f"it is cut short, or unpacks past the limit of {UNPACKING:,} times its size{_UNPACK}")
 
     def digests(self, entries: Sequence[Entry], algorithms: Sequence[str], progress: Progress) -> dict[Entry, Digests]:
         """Read each entry once, on all cores. An entry that is damaged gets a fault and no digests."""

@@ -47,6 +47,8 @@ class Tar(Container):
         try:
             for entry in scan(self._file, self.hold):
                 self.add(entry)
+                if isinstance(entry.place, tarfile.TarInfo):  # it may be sparse
+                    self.unpack(entry.size)
         except Damaged as error:
             findings.fault("", str(error))
         except BaseException:
@@ -88,6 +90,7 @@ class CompressedTar(Container):
             with self._stream(progress) as stream:
                 for entry in scan(stream, self.hold):
                     self.add(entry)
+                    self.unpack(entry.size)
                     if entry.kind != "file":
                         continue
                     chunks: Iterable[bytes] = _content(stream, entry, WIDE_CHUNK)

@@ -36,6 +36,7 @@ class Zip(Container):
                 entry.kind = "symlink"
                 entry.target = name_of(next(self.chunks(entry), b"")[:LONGEST_LINK])
             self.add(entry)
+            self.unpack(entry.size)
 
     def chunks(self, entry: Entry) -> Iterator[bytes]:
         if entry.place.header_offset < 0:

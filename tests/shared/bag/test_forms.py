@@ -140,6 +140,13 @@ def test_a_damaged_archive_gets_a_verdict(tmp_path, form):
             assert not report.valid or report.size == good.size
 
 
+def test_a_huge_tar_that_was_cut_early_gets_a_verdict(tmp_path):
+    member = tarfile.TarInfo("bag/data/film")
+    member.size = 10**12
+    (tmp_path / "bag.tar").write_bytes(member.tobuf() + b"start")
+    assert "cut short" in validate(tmp_path / "bag.tar").summary()
+
+
 def test_damage_in_a_bzip2_zip_is_a_fault_of_the_file(tmp_path):
     folder = write_bag(tmp_path / "bag", {"data/a": b"alpha"})
     with zipfile.ZipFile(path := tmp_path / "bag.zip", "w") as archive:

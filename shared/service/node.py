@@ -25,6 +25,7 @@ from shared.journal.journal import Journal
 from shared.monitoring.monitor import Monitor
 from shared.notes import Notes
 from shared.replay.replayer import Replayer
+from shared.service import memory
 from shared.service.folder import RESTORED, DataFolder
 from shared.service.keeper import Keeper
 from shared.service.named import NamedTokens, check_graphs
@@ -99,6 +100,7 @@ class Node:
         self.keeper = Keeper(self, "", replayer, history)
         self.peers.attach()
         self.monitor = Monitor(self)
+        self.schedule(memory.TRIM_SECONDS, memory.trim, first=memory.TRIM_SECONDS)
 
     @cached_property
     def app(self) -> flask.Flask:

@@ -1,8 +1,10 @@
 """The work that a site gets, and for each kind what must have become of it. `faults` names what has not."""
 
 import random
+from itertools import islice
 
 from deltasync.demo.activemq import SOURCE, disco, harvested
+from deltasync.demo.workload import Workload
 from shared.bag.making import make
 from shared.errors import Outage
 from shared.http import reaching
@@ -37,18 +39,28 @@ class Traffic:
 
 
 class Edits(Traffic):
+    """The data keeps its size, so that growth in a service is not that of its work."""
+
     name, pause = "change sets", 1
-    FILES = 100
+    FILES, EDITED_QUADS, OLDER_SETS = 100, 2000, 40
 
     def __init__(self, site, seed):
         super().__init__(site, seed)
         self.stack = Stack(connect(Endpoint(site.source.url)), site.share, self.chance, seed)
+        self._edited = {}
+        for each in islice(Workload(seed, name="older").imports(), self.OLDER_SETS):
+            send_all(self.stack.store.inserts(each.inserts))
+            site.producer.send(each)
 
     def step(self):
         change_sets = list(self.stack.write(4))
-        for path in sorted(self.site.share.iterdir())[self.FILES :]:
-            change_sets.append(removal := deleting(file_quad(path.name)))
-            send_all(self.stack.store.deletes(removal.deletes))
+        self._edited |= {quad: None for each in change_sets for quad in each.inserts if "/resources/" in quad}
+        quads, paths = list(self._edited)[: -self.EDITED_QUADS], sorted(self.site.share.iterdir())[self.FILES :]
+        change_sets.append(removal := deleting(*quads, *(file_quad(path.name) for path in paths)))
+        send_all(self.stack.store.deletes(removal.deletes))
+        for quad in quads:
+            del self._edited[quad]
+        for path in paths:
             path.unlink()
         self.stack.notify(self.site.producer, change_sets)
         self.count += len(change_sets)
@@ -64,7 +76,7 @@ class Edits(Traffic):
 
 
 class Deposits(Traffic):
-    name, pause = "deposits", 2
+    name, pause = "deposits", 4
     RECORDS = 20
 
     def step(self):

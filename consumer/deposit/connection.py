@@ -142,6 +142,9 @@ class Connection:
     def on_error(self, frame: Frame) -> None:
         self._break(f"it says: {frame.headers.get('message', 'error')[:300]}")
 
+    def on_heartbeat_timeout(self) -> None:
+        """stomp.py calls this on every listener, after `on_disconnected`."""
+
     def on_disconnected(self) -> None:
         self._break("the connection was lost" if self._connected else "it hung up; is this its STOMP port?")
 

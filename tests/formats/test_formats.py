@@ -1,8 +1,6 @@
 """Data folders of every format open, say what they said when they were made, and go on."""
 
-import contextlib
 import json
-import sqlite3
 import tarfile
 from pathlib import Path
 
@@ -16,15 +14,12 @@ from tests.support.programs import deltasync, wait_for
 
 @pytest.fixture(params=range(1, FORMAT + 1))
 def known(request, tmp_path):
-    """Unpacks the folders, as if they had always been here, and gives what is known about them."""
+    """Unpacks the folders, as after a move, and gives what is known about them."""
     with tarfile.open(Path(__file__).with_name(f"{request.param}.tar.xz")) as archive:
         archive.extractall(tmp_path, filter="tar")
     known = json.loads((tmp_path / "known.json").read_text())
-    moved = known["place"], str(tmp_path)
     for settings in tmp_path.glob("*/settings.json"):
-        settings.write_text(settings.read_text().replace(*moved))
-    with contextlib.closing(sqlite3.connect(tmp_path / "consumer/journal.sqlite")) as database, database:
-        database.execute("UPDATE notes SET value = replace(value, ?, ?) WHERE name = 'files_folder'", moved)
+        settings.write_text(settings.read_text().replace(known["place"], str(tmp_path)))
     return known
 
 

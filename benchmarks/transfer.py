@@ -97,7 +97,7 @@ class Bench:
                 options = "--from", url, "--files", self.target, "--interval", 86_400
                 consumer = services.service("consumer", *options, variables={"DELTASYNC_TOKEN": producer.token("read")})
                 wait_until(lambda: consumer.status()["history_sequence"] == first, "the first poll")
-                time.sleep(0.5)  # its connection goes cold, as between real polls
+                time.sleep(0.5)  # its connections go cold, as between real polls
                 for names in in_slices(self.names, 1000):
                     last = producer.send(inserting(*map(file_quad, names)))
                 wait_until(lambda: producer.status()["history_sequence"] == last, "the producer's history", 3600)
@@ -107,7 +107,9 @@ class Bench:
                 pause = max(0.005, len(self.names) / 200_000)
                 wait_until(lambda: len(os.listdir(self.target)) > len(self.names), "the files", 3600, pause=pause)
                 wait_until(lambda: _current(consumer.status(), last), "the triples", 3600, pause=0.01)
-                result = time.perf_counter() - began, peak_memory(consumer)
+                seconds = time.perf_counter() - began
+                consumer.wait_for(3600, history_sequence=last)
+                result = seconds, peak_memory(consumer)
         self.check()
         return result
 

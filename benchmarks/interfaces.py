@@ -57,7 +57,7 @@ SHAPES = {
     "edits": lambda size: up_to(Workload().edits(), size),
     "graphs": lambda size: up_to(Workload(graphs=10_000, milliseconds=True).edits(), size),
     "literals": lambda size: islice(long_literals(), size // 200),
-    "flips": lambda size: islice(cycle([inserting(quad()), deleting(quad())]), size),
+    "flips": lambda size: islice(cycle([inserting(quad()), deleting(quad())]), size // 5),
 }
 
 

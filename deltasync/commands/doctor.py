@@ -66,7 +66,7 @@ def _findings(target: Target, through: str | None, wait: float) -> Iterator["Fin
                 yield Finding("service", "ok", f"the {status['role']} answers")
             else:
                 text = f"the {status['role']} is not running; these checks use the settings of its last start"
-                yield Finding("service", "warning", text, "Start it. Secret settings come from this shell's variables.")
+                yield Finding("service", "warning", text, "Start it.")
             probed = [_probe(service, through, wait)] if through else []
             yield from msgspec.convert(service.post("/doctor")["findings"], list[Finding])
             yield from probed

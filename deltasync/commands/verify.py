@@ -54,6 +54,8 @@ def start_over(target: Target) -> None:
 
 
 def _lines(found: dict[str, Any], repair: bool) -> Iterator[str]:
+    from shared.monitoring.findings import counted
+
     for each in found["findings"]:
         note = "  (repaired)" if each["repaired"] else f"  ({each['reason']})" if each["reason"] else ""
         yield f"{LABELS[each['kind']]}: {each['what']}{note}"
@@ -73,5 +75,5 @@ def _lines(found: dict[str, Any], repair: bool) -> Iterator[str]:
     elif found["producer_sequence"] > found["sequence"]:
         yield f"The replica is behind: the producer is at change {found['producer_sequence']}."
     step = " To mend it, add --repair." if found["result"] == "different" and not repair else ""
-    sizes = f"{found['quads']:,} quads and {found['files']:,} files"
+    sizes = f"{counted(found['quads'], 'quad')} and {counted(found['files'], 'file')}"
     yield f"{found['result'].capitalize()} at change {found['sequence']}: the log has {sizes}.{step}"

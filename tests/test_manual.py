@@ -17,7 +17,7 @@ from tests.support.programs import ROOT, need
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 # Of other programs, where the text names them.
-FOREIGN_OPTIONS = {"--transfers", "--multi-thread-streams"}
+FOREIGN_OPTIONS = {"--changes", "--transfers", "--multi-thread-streams"}
 
 
 def family(command):
@@ -58,7 +58,7 @@ def test_commands_exist_and_take_their_options(page, program):
 @each_page
 def test_options_and_variables_exist(page, program, source_text):
     text, options = page.read_text(), options_of(*family(program))
-    assert set(re.findall(r"`(--[a-z][a-z0-9-]*[a-z0-9])[` ]", text)) <= options | FOREIGN_OPTIONS
+    assert set(re.findall(r"`(--[a-z][a-z0-9-]*[a-z0-9])[` ]", text)) <= options | FOREIGN_OPTIONS | {"--help"}
     secrets = re.findall(r'(\w+): str \| None = secret\((?:.*flag="--([\w-]+)")?', source_text)
     known = {name.removeprefix("--").replace("-", "_").upper() for name in options.union(*secrets)}
     named = set(re.findall(r"DELTASYNC_([A-Z_]+[A-Z])\b", text))

@@ -89,13 +89,15 @@ def operator_routes(archive: Archive, audits: Audits) -> flask.Blueprint:
 
 
 def described(archive: Archive, bag: Bag) -> dict[str, Any]:
-    holding = archive.holdings.find(bag.uuid)
+    # The bag is read after its requests, so that one which shows as stored also shows among its copies.
+    requests = archive.registry.select(Replication, {"bag": bag.uuid})
+    bag, holding = archive.registry.get(Bag, bag.uuid), archive.holdings.find(bag.uuid)
     copies = archive.registry.good_copies(bag)
     return bag.plain() | {
         "good_copies": copies,
         "short": len(copies) < archive.settings.copies,
         "held": holding and structs.asdict(holding) | {"location": shown(holding.location)},
-        "requests": [_request(archive, each) for each in archive.registry.select(Replication, {"bag": bag.uuid})],
+        "requests": [_request(archive, each) for each in requests],
     }
 
 

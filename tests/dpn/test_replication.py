@@ -14,7 +14,8 @@ from shared.bag.validation import validate
 from shared.dpn import moving
 from shared.dpn.client import Client
 from shared.dpn.moving import Mover
-from shared.dpn.records import Replication, parse
+from shared.dpn.records import Bag, Replication, parse
+from shared.dpn.routes import described
 from shared.errors import BadInput, DeltasyncError, Outage
 from shared.journal import gaps
 from tests.support import file_servers
@@ -47,6 +48,13 @@ def test_a_good_bag(archives, alpha, beta):
     assert alpha.bag(bag)["good_copies"] == beta.bag(bag)["good_copies"] == ["alpha", "beta"]
     assert alpha.send(made, beta) == bag
     assert len(alpha.bag(bag)["requests"]) == 1
+
+
+def test_a_request_that_is_stored_while_the_bag_is_shown_counts_as_a_copy(archives, alpha, beta):
+    read_before = alpha.archive.registry.get(Bag, alpha.send(archives.dpn_bag(), beta))
+    assert beta.receive() == []
+    shown = described(alpha.archive, read_before)
+    assert (shown["requests"][0]["state"], shown["good_copies"]) == ("stored", ["alpha", "beta"])
 
 
 def test_a_node_takes_its_own_requests_from_each_peer(archives, alpha, beta):

@@ -1,6 +1,6 @@
-"""How quickly a long log answers questions, and what its index, a backup and a rebuild cost.
+"""How quickly a long log answers questions, and what its index and a backup cost.
 
-python -m benchmarks.history [--changes N] [--folder DIR] [fill | search | export | backup | rebuild]...
+python -m benchmarks.history [--changes N] [--folder DIR] [fill | search | backup]...
 """
 
 import argparse
@@ -27,7 +27,6 @@ from shared.service.folder import DataFolder
 from shared.timeline.index import entries
 from tests.support.programs import DELTASYNC, environment, free_port
 from tests.support.services import Services
-from tests.support.virtuoso import Virtuoso
 
 ERA = 100_000  # making up changes takes far longer than recording them
 SAMPLES = 15
@@ -111,12 +110,6 @@ def search(data):
         print(f"deltasync log IRI, service stopped: {command('log', needle, '--data', data):.2f} s")
 
 
-def export(data):
-    with serving(data) as producer:
-        head = producer.status()["sequence"]
-        print(f"export --at {head // 10:,}: {command('export', '--at', head // 10, '--data', data):.1f} s")
-
-
 def backup(data):
     with tempfile.TemporaryDirectory() as scratch, serving(data):
         file = Path(scratch) / "backup"
@@ -126,26 +119,16 @@ def backup(data):
         )
 
 
-def rebuild(_):
-    with tempfile.TemporaryDirectory() as name, Virtuoso((scratch := Path(name)) / "store", buffers=170_000) as store:
-        fill(scratch / "old", 50_000)
-        DataFolder(scratch / "old").write("settings.json", {"store": store.url})
-        print(f"rebuild history, 50,000 changes: {command('rebuild', 'history', '--data', scratch / 'old'):.1f} s")
-        print(
-            f"rebuild journal: {command('rebuild', 'journal', '--store', store.url, '--data', scratch / 'new'):.1f} s"
-        )
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["search", "export", "backup", "rebuild"])
+    parser.add_argument("parts", nargs="*", default=["search", "backup"])
     parser.add_argument("--changes", type=int, default=1_000_000)
     parser.add_argument("--folder", type=Path, help="keep the log here for the next run")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         fill(data := (options.folder or Path(scratch)) / "producer", options.changes)
         for part in options.parts:
-            {"fill": id, "search": search, "export": export, "backup": backup, "rebuild": rebuild}[part](data)
+            {"fill": id, "search": search, "backup": backup}[part](data)
 
 
 if __name__ == "__main__":

@@ -1,17 +1,16 @@
-"""Following lblod delta files of edits, beside the baseline on one Virtuoso in one run; and the outward formats' rates.
+"""Following lblod delta files of edits, beside the baseline on one Virtuoso in one run.
 
 python -m benchmarks.lblod [ROW...]
 """
 
 import functools
 import json
-import re
 import time
 from itertools import islice
 
 from benchmarks.baseline import baseline
 from benchmarks.core import report
-from benchmarks.measuring import CatchUp, fill, peak_memory, run, say, up_to
+from benchmarks.measuring import CatchUp, fill, peak_memory, run, up_to
 from deltasync.demo.processes import wait_until
 from deltasync.demo.workload import Workload
 from shared.changes import iso_time
@@ -69,27 +68,12 @@ class Rows:
 
     def ours(self):
         producer = self._producer()
-        # A token for one graph, as a publication graph is. Any other also waits for the index that `outward` times.
+        # A token for one graph, as a publication graph is. Any other also waits for the index of entities.
         graph = graph_of(next(Workload(name="ours").edits()).inserts[0])
         variables = {"DELTASYNC_LBLOD_KEY": producer.api.post("/tokens", {"name": "a", "graphs": [graph]})["token"]}
         consumer = self._consumer("ours", producer.url, iso_time(0), variables)
         self._fill(producer, "ours")
         self._catch_up("ours", "Files of a deltasync producer", consumer, self._last_file(producer))
-
-    def outward(self):
-        producer = self._producer()
-        last = self._fill(producer, "outward")
-        for name in ("LDES, first reader", "LDES, later readers"):
-            began, path, members = time.perf_counter(), "ldes?page=0", 0
-            while path:
-                page = producer.api.request("GET", f"/{path}").text
-                members += page.count("tree#member>")
-                path = (link := re.search(r"tree#node> <(.*?)>", page)) and link[1]
-            say(f"{name}: {members:,} versions of {last:,} changes in {time.perf_counter() - began:.1f} s")
-        began = time.perf_counter()
-        dump = producer.api.request("GET", f"/files/{producer.api.get('/datasets')['data'][0]['id']}/download").text
-        say(f"Dump: {len(dump.splitlines()):,} triples in {time.perf_counter() - began:.1f} s")
-        producer.stop()
 
     def _from_nginx(self, name, title):
         folder, port = self.services.folder / f"{name}-nginx", free_port()
@@ -140,4 +124,4 @@ class Rows:
 
 
 if __name__ == "__main__":
-    run(Rows, ["files", "takeover", "ours", "outward"])
+    run(Rows, ["files", "takeover", "ours"])

@@ -45,7 +45,7 @@ class EmbeddedStore:
         return batches(self._delete, quads, 2000, MB)
 
     def statements(self, graph: Term, statements: Sequence[str]) -> Iterator[Batch]:
-        return batches(partial(self._describe, graph), statements, 2500, 6 * MB)
+        return batches(partial(self._describe, graph), statements, 5000, 6 * MB)
 
     def clear(self, graph: Term) -> None:
         """In parts, since one transaction would hold the whole graph in memory."""

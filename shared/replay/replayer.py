@@ -25,7 +25,6 @@ from shared.vocabulary import DE, POSITIONS, is_bookkeeping
 
 log = logging.getLogger(__name__)
 
-LANES = 2
 MARK = "replicaPosition"
 
 Refusals = dict[Quad, tuple[Row, str]]
@@ -91,7 +90,7 @@ class Replayer:
             return
 
         def parts() -> Iterator[list[Row]]:
-            for some, _ in in_blocks(runs, series.WINDOW_CHARACTERS // 2):
+            for some, _ in in_blocks(runs, series.WINDOW_CHARACTERS):
                 self.before(some)
                 yield rows_in(some)
 
@@ -212,7 +211,8 @@ class Replayer:
                     first.deletes = [quad for quad in first.deletes if not was_empty[graph_of(quad)]]
                 yield [first, *later]
 
-        return {same: why for refused in overlapped(self.write, netted(), LANES) for same, why in refused.items()}
+        written = overlapped(self.write, netted(), self.writer.store.writers)
+        return {same: why for refused in written for same, why in refused.items()}
 
     def _reach(self, position: Position) -> None:
         self.mark.move(position)

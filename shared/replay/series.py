@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterator
 from shared.changes import Row, Run, rows_in
 from shared.journal.journal import Journal, Pruned
 
-WINDOW_CHARACTERS = 6 << 20
-MOST_WINDOWS = 20
+WINDOW_CHARACTERS = 3 << 20
+MOST_WINDOWS = 40
 MOST_SECONDS = 10.0  # a crash repeats little more than this
 PATIENCE_SECONDS = 0.5
 
@@ -40,7 +40,7 @@ class Series:
                 rows = [row for row, key in zip(rows, keys, strict=True) if key not in touched]
             touched.update(keys)
             yield rows
-            enough = not left or time.monotonic() > deadline or sum(map(len, self.later)) > WINDOW_CHARACTERS
+            enough = not left or time.monotonic() > deadline or sum(map(len, self.later)) > 2 * WINDOW_CHARACTERS
             if enough or not (runs := self._next()):
                 return
 

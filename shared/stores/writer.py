@@ -18,6 +18,7 @@ Refusals = dict[str, str]  # the reason for each item that the store will not ta
 # How often an item must fail alone, each time beside a probe that succeeds, before it counts as refused.
 REFUSALS = 2
 SILENCES = 5
+THREADS = 4  # a stock Virtuoso has ten, and other clients
 
 
 class StoreWriter:
@@ -27,7 +28,7 @@ class StoreWriter:
         self._connect, self._stopping = connect, stopping or threading.Event()
         self._store: Store | None = None
         self._connecting = threading.Lock()
-        self._pool = ThreadPoolExecutor(thread_name_prefix="store")  # its threads keep their connections
+        self._pool = ThreadPoolExecutor(THREADS, "store")  # its threads keep their connections
 
     @property
     def store(self) -> Store:

@@ -68,6 +68,8 @@ class PlacedFiles:
             elif mark:
                 placed = files.update().where(files.c.sha256.is_not(None))
                 self._database.execute(placed.values(pending="to be checked", due=time.time()))
+                if not marked:  # it may be another volume at the same path
+                    self._database.execute(files.update().values(ours=False))
             notes.set("files_folder", str(self.folder.absolute()))
             notes.set("files_mark", new)
 

@@ -24,7 +24,7 @@ place() {
     echo "something else has its name, or it may not be replaced"
     return 1
 }
-each() { said=$(place "$2" "$3" 2>&1 </dev/null); echo "=$1 $? $said"; }
+each() { said=$(place "$2" "$3" 2>&1 </dev/null); printf '=%s %s %s\\n' "$1" "$?" "$said"; }
 """
 _PASSING = re.compile("no longer there|No space left|quota exceeded|Input/output error", re.IGNORECASE)
 

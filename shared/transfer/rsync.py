@@ -102,6 +102,10 @@ class Rsync:
         # A file that is to be replaced is the basis of its successor, so that only the differences travel.
         options = ["--mkpath", "--copy-links", "--fsync", "--ignore-times", f"--partial-dir={staging}"]
         options += ["--copy-dest=.."] if overwrite else []
+        # Files from a private folder wait here, so no other user may look in. If this fails, rsync says why.
+        self._shell(
+            f"mkdir -p {shlex.quote(self._folder())} && mkdir -m 700 {shlex.quote(self._folder() + staging)}; :"
+        )
         with arranged(files) as root:
             results = self._copy(options, root, f"{self._address()}{staging}/", files)
         checked = [name for name, result in results.items() if not isinstance(result, Exception)]

@@ -13,6 +13,7 @@ from shared.errors import NotFound, Outage, Refused
 from shared.transfer import rclone
 from shared.transfer.endpoints import Endpoints
 from shared.transfer.engine import Copy, browse, copy
+from shared.transfer.places import STAGING_PREFIX
 from shared.transfer.rclone_calls import Calls
 from shared.transfer.rsync import Rsync
 from shared.transfer.settings import TransferSettings
@@ -166,6 +167,19 @@ def test_an_rsync_upload_has_no_name_until_it_is_checked(old, remote, tmp_path, 
     monkeypatch.setattr(Rsync, "_same", lambda *given: seen.append(tree_of(there).get("a/file")) or same(*given))
     copy(str(plant(tmp_path / "source", {"a/file": b"new"})), address, settings, overwrite=True)
     assert (seen, tree_of(there)) == ([old, old], {"a/file": b"new"})
+
+
+def test_an_rsync_upload_waits_where_no_other_user_can_read_it(remote, tmp_path, monkeypatch):
+    address, settings = remote("rsync")
+    there, same, modes = tmp_path / address.split(f"{tmp_path}/")[1], Rsync._same, set()
+
+    def looking(*given):
+        modes.update(each.stat().st_mode & 0o777 for each in there.glob(f"{STAGING_PREFIX}*"))
+        return same(*given)
+
+    monkeypatch.setattr(Rsync, "_same", looking)
+    copy(str(plant(tmp_path / "source", {"a/file": b"new"})), address, settings)
+    assert modes == {0o700}
 
 
 def test_an_rsync_upload_spares_a_file_that_turns_up_meanwhile(remote, tmp_path, monkeypatch):

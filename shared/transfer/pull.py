@@ -108,7 +108,7 @@ class Puller:
         """Keep a few connections open and the round trip known, so that the next pull waits for neither."""
 
         def greet(_: int) -> None:
-            with contextlib.suppress(DeltasyncError):
+            with contextlib.suppress(DeltasyncError, OSError):
                 self._share.manifest([])
 
         if time.monotonic() > self._greeted + STANDING_SECONDS:

@@ -1,5 +1,6 @@
 """What the threads of one transfer share: its settings, counts, bandwidth cap and the signal to stop."""
 
+import logging
 import queue
 import threading
 import time
@@ -10,6 +11,8 @@ from typing import TypeVar
 
 from shared.transfer.faults import Stopped
 from shared.transfer.settings import TransferSettings
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -116,4 +119,7 @@ class Workers:
                     self._spare += 1
                     return
                 task = self._tasks.popleft()
-            task()
+            try:
+                task()
+            except Exception:  # a thread that died would never give its place back
+                log.exception("a transfer's task failed")

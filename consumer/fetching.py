@@ -50,7 +50,15 @@ class Fetcher:
         def left() -> float:
             return max(asked, self._arrived_at) + wait - time.monotonic()
 
-        while some := list(dict.fromkeys(islice(names, AT_ONCE))):
+        def more() -> list[str]:
+            """Finding names in a long backlog takes time, which is not time that a file had."""
+            nonlocal asked
+            had = left()
+            some = list(dict.fromkeys(islice(names, AT_ONCE)))
+            asked = max(asked, time.monotonic() + had - wait)
+            return some
+
+        while some := more():
             waiting = self._await(waiting, AT_ONCE, left)
             if len(waiting) > AT_ONCE:  # the wait is over, and the retries bring them
                 self.placed.want(some)

@@ -1,6 +1,8 @@
 import shutil
 import threading
+import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -186,7 +188,27 @@ def test_a_files_folder_is_known_again_after_a_move_and_filled_again_after_a_los
     assert (consumer.fetcher.finish(), files_in(folder)) == ({}, {"a": "bytes", "b": "bytes"})
     producer.record(deleting(file_quad("a"), file_quad("b")))
     sync(consumer)
-    assert files_in(folder) == ({"a": "bytes"} if fate == "another" else {})
+    assert files_in(folder) == ({} if fate == "moved" else {"a": "bytes"})
+
+
+def test_another_volume_at_the_same_path_keeps_its_files(pair):
+    producer, consumer = pair
+    publish(producer, "a")
+    sync(consumer)
+    end(consumer)
+    shutil.rmtree(producer.there / ".deltasync")
+    (producer.there / "a").write_text("theirs")
+    sync(consumer := producer.consumer(files=producer.there))
+    assert (consumer.fetcher.finish(), consumer.aside.count(), files_in(producer.there)) == ({}, 1, {"a": "theirs"})
+
+
+def test_the_search_for_names_does_not_use_up_the_wait(pair, monkeypatch):
+    (producer, consumer), late = pair, []
+    publish(producer, "a")
+    clock = SimpleNamespace(time=time.time, monotonic=lambda: time.monotonic() + sum(late))
+    monkeypatch.setattr(fetching, "time", clock)
+    consumer.fetcher.fetch((late.append(3600) or name for name in ["a"]), 60)
+    assert files_in(producer.there) == {"a": "bytes"}
 
 
 @pytest.mark.guarantee(9)

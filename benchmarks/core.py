@@ -118,7 +118,7 @@ class Rows:
         self._compare(self.usual, catch_up(self.services, log, "--store", self.url))
 
     def millions(self):
-        """Not among the usual rows, since it takes a quarter of an hour."""
+        """Not among the usual rows, since it takes six minutes."""
         logs = (up_to(Workload(size, name=f"{size}-million").edits(), size * 10**6) for size in (1, 10))
         usual, ours = (catch_up(self.services, log, "--store", self.url, history=False) for log in logs)
         say(f"One million: {usual}")

@@ -8,8 +8,6 @@ from deltasync.demo.workload import Workload
 from shared.database import Database
 from shared.journal.journal import Journal
 from shared.journal.state import fresh_snapshot
-from shared.notes import Notes
-from shared.timeline.index import Index
 
 CHANGES = 262_144  # whole segments of the history index
 
@@ -29,13 +27,8 @@ class Rows:
         ours = self._catch_up()
         self._say("Embedded store, data and history", size(ours.consumer.data / "store"))
         path = ours.producer.data / "journal.sqlite"
-        journal = Journal.own(database := Database(path))
-        index = Index(journal, Notes(database))
-        for segment in index.missing():
-            index.add(segment)
-        database.close()
         self._say("Journal, with its history index", before := size(path))
-        fresh_snapshot(journal)
+        fresh_snapshot(Journal.own(database := Database(path)))
         database.close()
         self._say("One snapshot", size(path) - before)
 

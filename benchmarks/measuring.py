@@ -16,6 +16,8 @@ from shared.changesets import changes_of
 from shared.database import Database
 from shared.journal.draft import Draft
 from shared.journal.journal import Journal
+from shared.notes import Notes
+from shared.timeline.index import Index
 from tests.support.programs import closed_port
 from tests.support.services import Services
 from tests.support.virtuoso import Virtuoso
@@ -77,6 +79,14 @@ def fill(folder, change_sets):
     database.close()
 
 
+def index(folder):
+    """Complete the history index, as a producer does by itself while its log grows."""
+    with contextlib.closing(Database(folder / "journal.sqlite")) as database:
+        found = Index(Journal.own(database), Notes(database))
+        for segment in found.missing():
+            found.add(segment)
+
+
 def catch_up(services, change_sets, *options, history=True, before=()):
     """Times a running consumer from the poll at which it finds all these changes. It has those `before` already."""
     # The producer's own history would take the same cores, so its store is away.
@@ -87,6 +97,7 @@ def catch_up(services, change_sets, *options, history=True, before=()):
     def recorded(some):
         producer.stop()
         fill(producer.data, some)
+        index(producer.data)
         return producer.start().status()["sequence"]
 
     if first := before and recorded(before):

@@ -11,10 +11,10 @@ from typing import TypeVar
 import msgspec
 
 from shared.errors import DeltasyncError
-from shared.memory import share_arenas
 from shared.service import resting
 from shared.service.folder import DataFolder
 from shared.service.logs import set_up_logging
+from shared.service.memory import share_arenas
 from shared.service.node import Node
 from shared.service.settings import NodeSettings
 

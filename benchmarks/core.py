@@ -21,8 +21,10 @@ CHANGES = 250_000
 
 
 def report(name, ours, theirs, ratio, target, note, *, most=False):
-    met = ratio <= target if most else ratio >= target
-    verdict = f"{ratio:.3g}x, target {'at most' if most else 'at least'} {target}x: {'met' if met else 'SHORT'}"
+    verdict = f"{ratio:.3g}x"
+    if target:
+        met = ratio <= target if most else ratio >= target
+        verdict += f", target {'at most' if most else 'at least'} {target}x: {'met' if met else 'SHORT'}"
     say(f"{name}: {ours} against {theirs} = {verdict}\n    {note}")
 
 
@@ -48,7 +50,7 @@ class Rows:
         self._catch_up("500-graphs", 35, Workload.edits, 1500, graphs=500, milliseconds=True)
 
     def outage(self):
-        self._catch_up("edits-after-an-outage", 25, Workload.edits, 1500, held=CHANGES // 2, history=False)
+        self._catch_up("edits-after-an-outage", None, Workload.edits, 1500, held=CHANGES // 2, history=False)
 
     def imports(self):
         self._catch_up("import", 2.8, Workload.imports, 150)

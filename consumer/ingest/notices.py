@@ -100,9 +100,10 @@ def notice_of(message: Message, topics: Mapping[str, Topic]) -> Notice:
 def _as_iri(url: str) -> str:
     """Without anything secret, for events and reasons."""
     try:
-        return iri(url if _PLAIN.fullmatch(url) else quote(public_url(url), safe="%/:@!$&'()*+,;=[]"))[1:-1]
-    except ValueError:  # its text may quote a password
+        public = url if _PLAIN.fullmatch(url) else quote(public_url(url), safe="%/:@!$&'()*+,;=[]")
+    except (BadInput, ValueError):  # the latter's text may quote a password
         raise BadInput("dst-url is no URL: its host, user or password is malformed") from None
+    return iri(public)[1:-1]
 
 
 def _number(name: str, value: Any, base: int) -> int | None:

@@ -1,4 +1,5 @@
 import contextlib
+import warnings
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -59,15 +60,18 @@ def node(tmp_path):
 
 @pytest.fixture(scope="session")
 def virtuosos(tmp_path_factory):
-    """Gives the Virtuoso of a version, emptied. Each is started once, at first use."""
+    """Gives the Virtuoso of a version, emptied. One that an earlier test has left unfit is replaced."""
     running = {}
     with contextlib.ExitStack() as stack:
 
         def emptied(version):
-            if version not in running:
-                running[version] = stack.enter_context(Virtuoso(tmp_path_factory.mktemp("virtuoso"), version))
-            elif running[version].process.poll() is not None:
-                running[version].start()
+            if (used := running.pop(version, None)) and used.process.poll() is None:
+                used.clear()
+                if not used.holds_bookkeeping():
+                    return running.setdefault(version, used)
+                warnings.warn(f"Virtuoso {version} kept history or positions when it was emptied", stacklevel=1)
+                used.kill()
+            running[version] = stack.enter_context(Virtuoso(tmp_path_factory.mktemp("virtuoso"), version))
             running[version].clear()
             return running[version]
 

@@ -16,6 +16,7 @@ from shared.vocabulary import DE, HISTORY_GRAPH
 from tests.support.authorization import authorization
 from tests.support.data import EX, body, contents, quad
 from tests.support.stores import one_by_one, random_sets
+from tests.support.virtuoso import Virtuoso
 
 
 class Sender(threading.Thread):
@@ -47,10 +48,10 @@ class Sender(threading.Thread):
 @pytest.mark.guarantee(2)
 @pytest.mark.guarantee(4)
 @pytest.mark.parametrize("kind", ["embedded", "7.2.16", "7.2.5", "sparql before 7.2.16"])
-def test_no_acknowledged_change_is_lost_and_the_replica_equals_one_by_one_replay(services, request, kind):
+def test_no_acknowledged_change_is_lost_and_the_replica_equals_one_by_one_replay(services, tmp_path, kind):
     chance = random.Random(kind)
     with contextlib.ExitStack() as stack:
-        virtuoso = None if kind == "embedded" else request.getfixturevalue("virtuosos")(kind.split()[-1])
+        virtuoso = None if kind == "embedded" else stack.enter_context(Virtuoso(tmp_path / "store", kind.split()[-1]))
         url = virtuoso and (stack.enter_context(authorization(virtuoso.url)).url if " " in kind else virtuoso.url)
         producer = services.producer()
         consumer = services.consumer(producer, *(["--store", url, "--history-store", virtuoso.url] if url else []))

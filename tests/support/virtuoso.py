@@ -8,6 +8,11 @@ from pathlib import Path
 
 import requests
 
+from shared.history.claim import holds_anything
+from shared.stores.endpoint import Endpoint
+from shared.stores.protocol import objects
+from shared.stores.sparql import SparqlStore
+from shared.vocabulary import DE, HISTORY_GRAPH, POSITIONS
 from tests.support.programs import free_port, missing, wait_for
 
 CONFIGURATION = """\
@@ -83,6 +88,11 @@ class Virtuoso:
 
     def update(self, text):
         requests.post(self.url, data={"update": text}).raise_for_status()
+
+    def holds_bookkeeping(self):
+        store = SparqlStore(Endpoint(self.url))
+        claims = objects(store, f"<{HISTORY_GRAPH}>", f"<{DE}claimedBy>", POSITIONS)
+        return bool(claims) or any(holds_anything(store, graph) for graph in (f"<{HISTORY_GRAPH}>", POSITIONS))
 
     def clear(self):
         self.sql("delete from DB.DBA.RDF_QUAD where G <> iri_to_id('http://www.openlinksw.com/schemas/virtrdf#');")

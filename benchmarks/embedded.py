@@ -3,28 +3,22 @@
 The baseline loads the quads that the store ends up with, from prepared N-Quads, in one transaction.
 """
 
-import contextlib
-import io
-import sys
-import tempfile
 import time
-from pathlib import Path
 
 import pyoxigraph
 
-from benchmarks.measuring import catch_up, peak_memory, say, up_to
+from benchmarks.measuring import catch_up, peak_memory, run, say, up_to
 from deltasync.demo.processes import wait_until
 from deltasync.demo.workload import Workload
 from shared.stores.protocol import as_nquads
 from shared.vocabulary import DE, POSITIONS
-from tests.support.services import Services
 
 CHANGES = 250_000
 TARGET = 0.8
 
 
 class Rows:
-    def __init__(self, services):
+    def __init__(self, services, _):
         self.services = services
 
     def _beside_load(self, name, change_sets, ours):
@@ -78,10 +72,4 @@ class Rows:
 
 
 if __name__ == "__main__":
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        contextlib.redirect_stdout(io.StringIO()),  # the services' logs
-        Services(Path(folder)) as started,
-    ):
-        for row in sys.argv[1:] or ("imports", "edits", "push"):
-            getattr(Rows(started), row)()
+    run(Rows, ["imports", "edits", "push"], on_virtuoso=False)

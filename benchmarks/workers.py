@@ -25,6 +25,7 @@ from deltasync.demo.activemq import SOURCE, ActiveMQ, disco, harvested
 from deltasync.demo.observatory import RUCIO, MockKafka, Observatory
 from deltasync.demo.processes import wait_until
 from shared.disco import DEFAULT_TYPE
+from shared.limits import MB
 from tests.support.programs import free_port, running
 from tests.support.rmap import TOKEN
 from tests.support.services import Services
@@ -125,13 +126,13 @@ def retry_then_one_by_one(site, bodies):
     return None
 
 
-def batch_of(site, run, bad=None, size=0, md5=False):
+def batch_of(site, run, bad=None, size=0, adler32=True):
     notices = [site.product(detector, run=run) for detector in range(BATCH)]
     for place, notice in enumerate(notices if size else ()):
         site.path_of(notice).write_bytes(b"#" * size)
         notices[place] = site.notice(site.path_of(notice), "data_product", notice["payload"]["rubin_sidecar"])
-        if not md5:
-            del notices[place]["payload"]["checksum-md5"]
+        if not adler32:
+            del notices[place]["payload"]["checksum-adler"]
     if bad == "missing file":
         site.path_of(notices[25]).unlink()
     elif bad:
@@ -178,11 +179,16 @@ def side_by_side(folder):
 
 
 def clean(folder):
-    cases = [("small files", 0, False, 20), ("1 MB, Adler-32", 10**6, False, 10), ("1 MB, MD5 too", 10**6, True, 4)]
+    cases = [
+        ("small files", 0, True, 20),
+        ("1 MB", MB, True, 20),
+        ("20 MB", 20 * MB, True, 4),
+        ("1 MB, MD5 alone", MB, False, 4),
+    ]
     ratios = []
     with side_by_side(folder) as (worker, medians):
-        for label, size, md5, rounds in cases:
-            old, new = medians(bulk, rounds, size=size, md5=md5)
+        for label, size, adler32, rounds in cases:
+            old, new = medians(bulk, rounds, size=size, adler32=adler32)
             ratios.append(new / old)
             print(f"Clean, {label}: bulk ingest {old * 1000:.1f} ms, ours {new * 1000:.1f} ms, {new / old - 1:+.0%}")
             began = time.perf_counter()
@@ -190,7 +196,7 @@ def clean(folder):
             each = (time.perf_counter() - began) / rounds
             print(f"  its history, written when the backlog is gone: {each * 1000:.0f} ms")
         assert counts(worker) == {"ingested": (1 + sum(case[-1] for case in cases)) * BATCH}
-    return max(ratios[:2]) <= 1.2  # MD5 alone takes longer than the whole ingest
+    return max(ratios[:2]) <= 1.2  # in the others, reading the files takes longer than the whole ingest
 
 
 def faulty(folder):

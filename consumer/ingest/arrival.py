@@ -3,6 +3,8 @@
 import hashlib
 import os
 import stat
+from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 from consumer.ingest.notices import Notice
@@ -31,7 +33,8 @@ def check_arrival(notice: Notice, place: Any) -> int:
             raise kind(f"{place} has {size} bytes, and the message says {notice.size}")
         if notice.adler32 is not None or notice.md5 is not None:
             with open(path, "rb", buffering=0) if path else place.open("rb") as file:
-                _check_content(notice, place, file, min(size + 1, CHUNK if path else 64 * CHUNK))
+                read = partial(file.read, min(size + 1, CHUNK if path else 64 * CHUNK))
+                _check_content(notice, place, iter(read, b""))
     except FileNotFoundError:
         raise NotYet(f"{place} has not arrived") from None
     except DeltasyncError:
@@ -41,14 +44,17 @@ def check_arrival(notice: Notice, place: Any) -> int:
     return size
 
 
-def _check_content(notice: Notice, place: Any, file: Any, chunk: int) -> None:
-    adler32, md5 = 1, hashlib.md5(usedforsecurity=False)
-    while data := file.read(chunk):
-        if notice.adler32 is not None:
+def _check_content(notice: Notice, place: Any, chunks: Iterable[bytes]) -> None:
+    """Of two checksums Adler-32 decides, as in Rucio's own client. MD5 takes 16 times as long."""
+    if notice.adler32 is not None:
+        adler32 = 1
+        for data in chunks:
             adler32 = zlib_ng.adler32(data, adler32)
-        if notice.md5 is not None:
+        if adler32 != notice.adler32:
+            raise BadInput(f"{place} has the Adler-32 {adler32:08x}, and the message says {notice.adler32:08x}")
+    else:
+        md5 = hashlib.md5(usedforsecurity=False)
+        for data in chunks:
             md5.update(data)
-    if notice.adler32 not in (None, adler32):
-        raise BadInput(f"{place} has the Adler-32 {adler32:08x}, and the message says {notice.adler32:08x}")
-    if notice.md5 not in (None, int.from_bytes(md5.digest())):
-        raise BadInput(f"{place} has the MD5 {md5.hexdigest()}, and the message says {notice.md5:032x}")
+        if int.from_bytes(md5.digest()) != notice.md5:
+            raise BadInput(f"{place} has the MD5 {md5.hexdigest()}, and the message says {notice.md5:032x}")

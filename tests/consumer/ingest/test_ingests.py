@@ -70,7 +70,7 @@ def test_one_bad_message_is_named_and_costs_few_calls(ingester, site):
         (changed(sound, dst__url=f"{RUCIO}%2e%2e/ingestd.yml"), "no file below the fs_prefix", 1),
         (changed(sound, bytes=3), "the message says 3", 1),
         (changed(sound, checksum__adler="1"), "Adler-32", 1),
-        (changed(sound, checksum__md5="0" * 32), "MD5", 1),
+        (changed(sound, checksum__md5="0" * 32, checksum__adler="None"), "MD5", 1),
         (site.product(0), "existing collection", 3),
         (site.product(999, name="notes.txt"), "Extension '.txt'", 3),
         (site.product(999, storage="NoSuchClass"), "NoSuchClass", 3),
@@ -125,16 +125,16 @@ def test_no_reason_shows_the_password_in_an_fs_prefix(ingester, site):
 
 def test_large_files_are_checked_to_their_last_byte(ingester, site):
     notices, content = [], b"#" * 8_100_000
-    for detector in range(3):
+    for detector in (0, 1, 2, 5):
         (path := site.files / f"{detector}.yaml").write_bytes(content)
         notices.append(site.notice(path, "data_product", sidecar(detector)))
-    for place, unused in ((1, "checksum-md5"), (2, "checksum-adler")):
+    for place, unused in ((1, "checksum-md5"), (2, "checksum-adler"), (3, "bytes")):
         site.path_of(notices[place]).write_bytes(content[:-1] + b"!")
         del notices[place]["payload"][unused]
     broken = [changed(site.product(4, kind), rubin_sidecar="") for kind in ("dim_file", "zip_file")]
     found = " ".join((worker := ingester()).handle(batch(site.product(3), *notices, *broken)).values())
     assert (counts(worker), "has the Adler-32" in found, "has the MD5" in found) == (
-        {"ingested": 2, "failed": 4},
+        {"ingested": 2, "failed": 5},
         True,
         True,
     )

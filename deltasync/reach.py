@@ -99,12 +99,6 @@ def status_of(target: Target) -> dict[str, Any]:
     return found | {"running": False}
 
 
-def load_services() -> None:
-    """Importing them declares all their tables."""
-    for kind, _ in SERVICES.values():
-        resolve_name(kind)
-
-
 def _own_status(url: str, token: str) -> dict[str, Any]:
     from http.client import HTTPConnection, HTTPException
 

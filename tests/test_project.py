@@ -83,6 +83,18 @@ def test_the_wheel_has_every_file_and_runs_outside_the_checkout(tmp_path):
     assert "1 changes" in run(*DELTASYNC, "push", "a.nt", "--data", "data", **options)
 
 
+def test_only_the_queue_workers_need_an_extra(tmp_path):
+    for name in ("confluent_kafka", "lsst", "psycopg", "stomp", "yaml"):
+        (tmp_path / f"{name}.py").write_text(f"raise ModuleNotFoundError(name={name!r})")
+    (tmp_path / "a.nt").write_text("<urn:a> <urn:b> <urn:c> .")
+    options = {"cwd": tmp_path, "env": environment()}  # modules in the working folder come first
+    for command in ("--help", "push a.nt --data old", "backup saved --data old", "restore saved --data new"):
+        run(*DELTASYNC, *command.split(), **options)
+    assert "<urn:c>" in run(*DELTASYNC, "export", "--data", "new", **options)
+    refused = subprocess.run([*DELTASYNC, "deposit", "--data", "worker"], capture_output=True, text=True, **options)
+    assert "pip install '.[deposit]'" in refused.stderr
+
+
 def test_the_compose_services_commands_and_the_notifier_s_rule_replicate(tmp_path, virtuosos):
     def stack(side):
         options = ("--env-file", tmp_path / ".env", "--file", ROOT / f"docker-compose.{side}.yml")

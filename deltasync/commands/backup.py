@@ -1,6 +1,7 @@
 """`backup`, `restore` and `rebuild`."""
 
 import dataclasses
+import importlib
 import sys
 from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ from typing import IO, TYPE_CHECKING, Annotated, Any
 import typer
 
 from deltasync.options import with_settings
-from deltasync.reach import Target, load_services, reach
+from deltasync.reach import Target, reach
 from shared.errors import BadInput
 from shared.service.folder import DataFolder
 from shared.settings import secret, setting
@@ -18,6 +19,12 @@ from shared.settings import secret, setting
 if TYPE_CHECKING:
     from shared.backup.archive import Heading
     from shared.backup.recovery import Outcome
+
+# The workers' services are not among these, since they need extras.
+_WITH_TABLES = (
+    *("producer.service", "consumer.service", "deltasync.archive.service"),
+    *("consumer.queues.worker", "consumer.deposit.registry", "consumer.ingest.waiting"),
+)
 
 Data = Annotated[Path, typer.Option(help="The service's data folder.", metavar="DIR")]
 
@@ -67,7 +74,7 @@ def backup(
         raise BadInput(f"there is no folder {file.parent}")
     if not piped and file.exists() and not (overwrite and file.is_file()):
         raise BadInput(f"{file} exists: give another name, or --overwrite")
-    load_services()
+    load_tables()
     with closing(site.database_of(folder, folder.read("settings.json") or {})) as database:
         heading = archive.write(folder, database, sys.stdout.buffer) if piped else site.save(folder, database, file)
     print(f"Saved {_described(heading)}{'' if piped else f' in {file}'}.", file=sys.stderr if piped else sys.stdout)
@@ -88,7 +95,7 @@ def restore(
 
     if same_log and new_log:
         raise BadInput("give --same-log or --new-log, not both")
-    load_services()
+    load_tables()
     with _opened(file) as source:
         if dry_run:
             heading, rows = archive.read(source)
@@ -115,7 +122,7 @@ def rebuild_journal(
     """Make a producer's journal from the history graph, with the same positions."""
     from shared.backup import recovery
 
-    load_services()
+    load_tables()
     outcome = recovery.rebuild(DataFolder(data), places.given(), url, log, force=force)
     if outcome.changed:
         _report("Rebuilt", outcome, data)
@@ -132,6 +139,12 @@ def rebuild_history(
     with reach(target) as service:
         done = service.post("/history/rebuild", {"force": force})
     print("Wrote the history of log {log} up to change {sequence} to <{graph}>.".format(**done))
+
+
+def load_tables() -> None:
+    """Importing a module declares its tables."""
+    for name in _WITH_TABLES:
+        importlib.import_module(name)
 
 
 def _opened(file: Path) -> AbstractContextManager[IO[bytes]]:

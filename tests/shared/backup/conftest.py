@@ -1,8 +1,8 @@
 import pytest
 
-from deltasync.reach import load_services
+from deltasync.commands.backup import load_tables
 
 
 @pytest.fixture(autouse=True)
 def all_tables():
-    load_services()
+    load_tables()

@@ -226,7 +226,7 @@ def test_a_damaged_or_foreign_backup_changes_nothing(node):
 
 
 def test_every_table_is_known_to_a_backup():
-    code = "import deltasync.reach as r, shared.database as d; r.load_services(); print(*d.tables.tables)"
+    code = "import deltasync.commands.backup as b, shared.database as d; b.load_tables(); print(*d.tables.tables)"
     known = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True, check=True).stdout
     sources = [path for name in ("shared", "producer", "consumer") for path in (ROOT / name).rglob("*.py")]
 

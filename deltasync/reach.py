@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from shared.errors import BadInput, DeltasyncError, Outage
 from shared.service import resting
 from shared.service.folder import DataFolder
+from shared.service.glance import glance
 from shared.service.settings import ClientSettings
 from shared.settings import group, secret, setting
 
@@ -87,7 +88,7 @@ def reach(target: Target, *, writes: bool = True, create: str | None = None) -> 
         yield Service(url, folder.token("admin", None))
 
 
-def status_of(target: Target) -> dict[str, Any]:
+def status_of(target: Target, *, full: bool = False) -> dict[str, Any]:
     """Scripts ask often, so with a folder this loads none of the heavy libraries."""
     if target.url:
         with reach(target) as service:
@@ -95,8 +96,8 @@ def status_of(target: Target) -> dict[str, Any]:
     folder, role = _folder_of(target)
     if url := folder.service_url():
         return _own_status(url, folder.token("admin", None)) | {"running": True}
-    found = resting.recall(folder) or resting.work_out(folder, *map(resolve_name, SERVICES[role]))
-    return found | {"running": False}
+    found = resting.recall(folder) or (None if full else glance(folder))
+    return (found or resting.work_out(folder, *map(resolve_name, SERVICES[role]))) | {"running": False}
 
 
 def _own_status(url: str, token: str) -> dict[str, Any]:

@@ -2,12 +2,14 @@
 
 import json
 from collections.abc import Iterator
-from typing import Any
+from typing import Annotated, Any
 
 import typer
 
 from deltasync.options import Json, with_settings
 from deltasync.reach import Target, status_of
+
+Full = Annotated[bool, typer.Option("--full", help="Never answer in brief for a stopped service. It takes a second.")]
 
 
 def register(app: typer.Typer) -> None:
@@ -15,9 +17,11 @@ def register(app: typer.Typer) -> None:
 
 
 @with_settings
-def status(target: Target, as_json: Json = False) -> None:
+def status(target: Target, full: Full = False, as_json: Json = False) -> None:
     """Show where a service stands, and what needs attention."""
-    found = status_of(target)
+    found = status_of(target, full=full)
+    if found.get("brief") and not as_json:
+        found["brief"] = "yes; --full shows the rest"
     print(json.dumps(found, indent=2) if as_json else "\n".join(_lines(found)))
 
 

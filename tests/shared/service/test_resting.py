@@ -38,7 +38,11 @@ def test_a_stopped_service_answers_without_opening_its_journal(services):
     producer.start().send(inserting(quad("b")))
     producer.kill()
     wait_for(lambda: not producer.folder.service_url())
-    assert status_of(Target(data=producer.data))["sequence"] == 2
+    done = producer.run("status", "--json", env={"PYTHONPROFILEIMPORTTIME": "1"})
+    assert "sqlalchemy" not in done.stderr
+    assert {"sequence": 2, "brief": True, "running": False}.items() <= json.loads(done.stdout).items()
+    assert "--full shows the rest" in producer.run("status").stdout
+    assert json.loads(producer.run("status", "--json", "--full").stdout)["problems"] == {}
     assert resting.recall(producer.folder)["sequence"] == 2
 
 
@@ -52,7 +56,7 @@ def test_the_kept_status_ages_as_a_new_one_would(folder, monkeypatch):
     assert kept == new
 
     later += UNNAMED_SECONDS
-    assert status_of(Target(data=folder.path))["consumers"] == {}
+    assert status_of(Target(data=folder.path), full=True)["consumers"] == {}
 
 
 def test_a_command_that_writes_leaves_the_new_status(folder, tmp_path):

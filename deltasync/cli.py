@@ -1,5 +1,7 @@
 """Assembles the command line."""
 
+import atexit
+import gc
 import importlib
 import sys
 from typing import Any
@@ -63,6 +65,9 @@ def build(wanted: str | None = None) -> Any:
 
 def main() -> None:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    if sys.argv[1:2] == ["status"]:  # collecting garbage would take a sixth of its time
+        gc.disable()
+        atexit.register(gc.freeze)
     try:
         build(sys.argv[1] if sys.argv[1:] else None)(prog_name="deltasync")
     except (DeltasyncError, OSError) as error:

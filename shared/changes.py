@@ -120,7 +120,11 @@ def chain(previous: str, first: int, last: int, time: int, origin: str, digest: 
     return hashlib.sha256(f"{previous} {first} {last} {time} {origin} {digest}".encode()).hexdigest()
 
 
-@lru_cache(maxsize=64)
 def iso_time(milliseconds: int) -> str:
     seconds, fraction = divmod(milliseconds, 1000)
-    return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%dT%H:%M:%S}.{fraction:03}Z"
+    return f"{_iso_second(seconds)}.{fraction:03}Z"
+
+
+@lru_cache(maxsize=64)
+def _iso_second(seconds: int) -> str:
+    return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%dT%H:%M:%S}"

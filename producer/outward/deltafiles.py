@@ -17,7 +17,7 @@ from shared.journal.state import state_at
 from shared.replay.netting import net
 from shared.terms import RDF, Quad, graph_of, split_quad, subject_of
 
-FILE_CHANGES = 1000
+FILE_CHANGES = 4000
 FILE_CHARACTERS = 4 << 20
 LISTED = 1000
 MENDED_SPANS = 10_000
@@ -111,7 +111,9 @@ class DeltaFiles:
         deleted = {_triple(identity(quad)) for quad in deletes}
         spans = self._entities.spans_of(set(map(subject_of, deletes)), sequence, sequence)
         self._check_kept(sequence)
-        held = (span.quad for some in spans.values() for span in some)
+        starts = {quad[: quad.find('"')] for quad in deletes if '"' in quad}  # spares most the search for an identity
+        quads = (span[3] for some in spans.values() for span in some)
+        held = (quad for quad in quads if (quote := quad.find('"')) < 0 or quad[:quote] in starts)
         return sorted(quad for quad in held if _triple(identity(quad)) in deleted and view.sees(graph_of(quad)))
 
     def _mending(self, sequence: int, part: int, view: View) -> list[ChangeSet]:

@@ -1,45 +1,61 @@
-"""History in app-poc-diff's JSON."""
-
-from functools import lru_cache
+"""History in app-poc-diff's JSON: the triples of `History.triples`, written out directly, which is far quicker."""
 
 import msgspec
 
+from shared.changes import iso_time
 from shared.feed.view import View
 from shared.history.triples import History
 from shared.journal.journal import Journal
-from shared.terms import Term, to_json
+from shared.terms import RDF, XSD, Term, quote, to_json
+from shared.vocabulary import DE, NIL
 
 PAGE_CHANGES = 2000
 PAGE_CHARACTERS = 8 << 20
-CACHED_CHARACTERS = 200
+
+_URI = '{"type":"uri","value":"'
+_TYPE = f'"predicate":{_URI}{RDF}type"}},"object":{_URI}{DE}History"}}'
+_SEQUENCE, _TIME, _GRAPH, _SUBJECT, _PREDICATE, _OLD, _OLD_TEXT, _NEW, _NEW_TEXT = (
+    f'"predicate":{_URI}{DE}{name}"}},"object":'
+    for name in (
+        *("sequence", "timeStamp", "graph", "aboutURI", "aboutProp"),
+        *("oldValue", "oldText", "newValue", "newText"),
+    )
+)
 
 
 def history_page(journal: Journal, history: History, view: View, first: int) -> bytes:
     """Whole changes from number `first` on. `next` is the number to ask for afterwards."""
-    updates: list[str] = []
+    updates: list[bytes] = []
     size, head = 0, journal.head().sequence
-    following = max(first, head + 1)
+    following, nil = max(first, head + 1), _json(NIL)
     runs = view.visible(journal.runs(max(0, first - 1), head))
-    for change, time in ((change, run.commit.time) for run in runs for change in run.changes()):
+    timed = ((run, _typed(iso_time(run.commit.time), "dateTime")) for run in runs)
+    changes = ((time, change) for run, time in timed for change in run.fields())
+    for time, (sequence, graph, subject, predicate, old, new) in changes:
         if len(updates) >= PAGE_CHANGES or size >= PAGE_CHARACTERS:
-            following = change.sequence
+            following = sequence
             break
-        start = f'{{"subject":{{"type":"uri","value":"{history.change_iri(change.sequence)[1:-1]}"}},'
-        ends = [
-            (_recurring if len(value) < CACHED_CHARACTERS else _end)(predicate, value)
-            for _, predicate, value in history.triples(change, time)
-        ]
-        updates.append(start + f",{start}".join(ends))
-        size += len(updates[-1])
-    return f'{{"updates":[{",".join(updates)}],"next":{following}}}'.encode()
+        start = f'{{"subject":{_json(history.change_iri(sequence))},'
+        then = "}," + start
+        update = (
+            f"{start}{_TYPE}{then}{_SEQUENCE}{_typed(sequence, 'integer')}{then}{_TIME}{time}"
+            f"{then}{_GRAPH}{_json(graph)}{then}{_SUBJECT}{_json(subject)}{then}{_PREDICATE}{_json(predicate)}"
+            f"{then}{_OLD}{_json(old) if old else nil}{then + _OLD_TEXT + _json(quote(NIL)) if old == NIL else ''}"
+            f"{then}{_NEW}{_json(new) if new else nil}{then + _NEW_TEXT + _json(quote(NIL)) if new == NIL else ''}}}"
+        )
+        updates.append(update.encode())
+        size += len(update)
+    return b'{"updates":[%b],"next":%d}' % (b",".join(updates), following)
 
 
-def _end(predicate: Term, value: Term) -> str:
-    """A triple's JSON after its subject."""
-    found = to_json(value)
+def _typed(text: object, datatype: str) -> str:
+    return f'{{"type":"typed-literal","value":"{text}","datatype":"{XSD}{datatype}"}}'
+
+
+def _json(term: Term) -> str:
+    if term[0] == "<":  # an IRI holds nothing that JSON escapes
+        return f'{_URI}{term[1:-1]}"}}'
+    found = to_json(term)
     if "datatype" in found:  # app-poc-diff's consumer drops the datatype of any other kind of term
         found["type"] = "typed-literal"
-    return f'"predicate":{{"type":"uri","value":"{predicate[1:-1]}"}},"object":{msgspec.json.encode(found).decode()}}}'
-
-
-_recurring = lru_cache(maxsize=1024)(_end)
+    return msgspec.json.encode(found).decode()

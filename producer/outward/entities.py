@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 import sqlalchemy as sql
@@ -21,16 +21,17 @@ from shared.changes import Row
 from shared.database import Number, in_slices, tables
 from shared.errors import Outage
 from shared.identity import identity
+from shared.inserts import insert_rows
 from shared.journal.buckets import BUCKETS, Buckets
 from shared.journal.journal import Journal, Pruned
 from shared.journal.parts import quads_in
 from shared.journal.state import State
 from shared.notes import Notes
-from shared.terms import Quad, Term, graph_of, subject_of
+from shared.terms import Quad, Term, graph_of
 
 PAGE_VERSIONS = 250
 PAGE_QUADS = 10_000
-BATCH_CHARACTERS = 1 << 20
+BATCH_CHARACTERS = 3 << 20  # a commit rewrites much of each index, however little it adds
 PATIENCE_SECONDS = 20.0
 ALIVE = 2**62
 SHORT_SPAN = 1000  # changes
@@ -72,11 +73,7 @@ _SPANS = sql.union_all(
 _END = spans.update().where(spans.c.number == sql.bindparam("ended")).values(died=sql.bindparam("at"))
 
 
-class Span(NamedTuple):
-    number: int
-    born: int
-    died: int
-    quad: Quad
+Span = tuple[int, int, int, Quad]  # number, born, died and quad
 
 
 @dataclass
@@ -153,8 +150,9 @@ class Entities:
         """Those that held at some point between the two numbers."""
         found: dict[Term, list[Span]] = {subject: [] for subject in subjects}
         for keys in in_slices(sorted(set(map(_key, subjects)))):
-            for row in sorted(map(Span._make, self._database.rows(_SPANS, keys=keys, since=since, until=until))):
-                found.get(subject_of(row.quad), []).append(row)
+            for span in sorted(map(tuple, self._database.rows(_SPANS, keys=keys, since=since, until=until))):
+                if (own := found.get(span[3][: span[3].index(" ")])) is not None:
+                    own.append(span)
         return found
 
     def quads_numbered(self, above: int, most: int, sequence: int) -> list[Quad]:
@@ -188,15 +186,16 @@ class Entities:
         self._record([(base, progress.time, rows)], progress)
 
     def _record(self, batch: list[tuple[int, int, list[Row]]], progress: Progress) -> None:
-        subjects = {row[2 : row.index(" ", 2)] for _, _, rows in batch for row in rows}
+        grouped = [(sequence, moment, _by_subject(rows)) for sequence, moment, rows in batch]
+        subjects = {subject for _, _, rows in grouped for subject in rows}
         alive = {
-            subject: {identity(span.quad): (span.number, span.quad) for span in found}
+            subject: {identity(quad): (number, quad) for number, _, _, quad in found}
             for subject, found in self.spans_of(subjects, ALIVE - 1, ALIVE).items()
         }
-        born: dict[int, dict[str, Any]] = {}
+        born: dict[int, list[Any]] = {}
         ended, made = [], []
-        for sequence, moment, rows in batch:
-            for subject, own in _by_subject(rows).items():
+        for sequence, moment, rows in grouped:
+            for subject, own in rows.items():
                 held, key, graphs = alive[subject], _key(subject), set()
                 for same, quad in _outcome(own, held).items():
                     number, before = held.get(same, (0, None))
@@ -204,23 +203,23 @@ class Entities:
                         continue
                     graphs.add(graph_of(same))
                     if number in born:
-                        born[number]["died"] = sequence
+                        born[number][3] = sequence
                     elif number:
                         ended.append({"ended": number, "at": sequence})
                     if quad:
                         number = progress.spans = progress.spans + 1
-                        born[number] = {"number": number, "key": key, "born": sequence, "died": ALIVE, "quad": quad}
+                        born[number] = [number, key, sequence, ALIVE, quad]
                         held[same] = number, quad
                     else:
                         del held[same]
                 if graphs:
                     page = progress.place(len(held))
-                    place = {"number": progress.versions, "page": page, "sequence": sequence, "time": moment}
-                    made.append(place | {"key": key, "subject": subject, "graphs": " ".join(graphs)})
+                    made.append((progress.versions, page, key, sequence, moment, subject, " ".join(graphs)))
         with self._database.write() as connection:
-            for statement, values in (spans.insert(), list(born.values())), (_END, ended), (versions.insert(), made):
-                if values:
-                    connection.execute(statement, values)
+            insert_rows(connection, spans, list(born.values()))
+            insert_rows(connection, versions, made)
+            if ended:
+                connection.execute(_END, ended)
             self._notes.set(_NOTE, msgspec.to_builtins(progress))
 
 

@@ -13,7 +13,7 @@ from producer.outward.entities import Entities, Progress
 from shared.changes import iso_time
 from shared.errors import Diverged, NotFound
 from shared.feed.view import View
-from shared.terms import TYPE, XSD, Term, literal, split_literal, split_quad
+from shared.terms import TYPE, XSD, Term, graph_of, literal, split_literal
 from shared.vocabulary import DE
 
 LDES, TREE = "https://w3id.org/ldes#", "https://w3id.org/tree#"
@@ -21,7 +21,7 @@ TOMBSTONE = "<https://www.w3.org/ns/activitystreams#Tombstone>"
 # Not dct:isVersionOf and prov:generatedAtTime: the data may use those itself, and clients would take its values.
 VERSION_OF, VERSION_TIME = f"<{DE}versionOf>", f"<{DE}versionTime>"
 
-Node = tuple[Term, list[tuple[Term, Term]]]  # a subject, with its predicates and objects
+Node = tuple[Term, list[str]]  # a subject, and each of its predicates with a blank and an object
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,7 @@ class Stream:
 
     def __init__(self, entities: Entities, view: View, graph: Term | None = None) -> None:
         self._entities, self._view, self._graph = entities, view, graph
+        self._whole = view.whole and not graph
         self._query = {"graph": graph[1:-1]} if graph else {}
         # Pages are cached for good, so their address names all that their content depends on.
         about = f"{entities.journal.id} {entities.progress().id} {view.id} {graph}"
@@ -42,11 +43,11 @@ class Stream:
 
     def root(self) -> Page:
         name, about = self._description()
-        nodes = [(name, [*about, (f"<{TREE}view>", self._address(0))])]
+        nodes = [(name, [*about, f"<{TREE}view> {self._address(0)}"])]
         if self._entities.journal.base().sequence:
             one = literal("1", f"{XSD}integer")
-            nodes.append((self._address(0), [(f"<{LDES}retentionPolicy>", "_:policy")]))
-            nodes.append(("_:policy", [(TYPE, f"<{LDES}LatestVersionSubset>"), (f"<{LDES}amount>", one)]))
+            nodes.append((self._address(0), [f"<{LDES}retentionPolicy> _:policy"]))
+            nodes.append(("_:policy", [f"{TYPE} <{LDES}LatestVersionSubset>", f"<{LDES}amount> {one}"]))
         return Page(nodes)
 
     def page(self, stream: str, number: int) -> Page:
@@ -63,21 +64,21 @@ class Stream:
         versions = self._entities.versions_on(number)
         members = list(self._members([version for version in versions if self._shows(version)]))
         name, about = self._description()
-        links, relations = [(TYPE, f"<{TREE}Node>")], []
+        links, relations = [f"{TYPE} <{TREE}Node>"], []
         if full:
-            links += [(f"<{LDES}immutable>", literal("true", f"{XSD}boolean")), (f"<{TREE}relation>", "_:next")]
-            later = [(TYPE, f"<{TREE}GreaterThanOrEqualToRelation>"), (f"<{TREE}path>", VERSION_TIME)]
-            later += [(f"<{TREE}value>", _time(versions[-1].time)), (f"<{TREE}node>", self._address(number + 1))]
+            links += [f'<{LDES}immutable> "true"^^<{XSD}boolean>', f"<{TREE}relation> _:next"]
+            later = [f"{TYPE} <{TREE}GreaterThanOrEqualToRelation>", f"<{TREE}path> {VERSION_TIME}"]
+            later += [f"<{TREE}value> {_time(versions[-1].time)}", f"<{TREE}node> {self._address(number + 1)}"]
             relations.append(("_:next", later))
-        about += [(f"<{TREE}member>", member) for member, _ in members]
+        about += [f"<{TREE}member> {member}" for member, _ in members]
         return Page([(name, about), ("<>", links), *relations, *members], full)
 
     def _description(self) -> Node:
         return f"<ldes{'?' * bool(self._query)}{urlencode(self._query)}>", [
-            (TYPE, f"<{LDES}EventStream>"),
-            (f"<{LDES}timestampPath>", VERSION_TIME),
-            (f"<{LDES}versionOfPath>", VERSION_OF),
-            (f"<{LDES}versionDeleteObject>", TOMBSTONE),
+            f"{TYPE} <{LDES}EventStream>",
+            f"<{LDES}timestampPath> {VERSION_TIME}",
+            f"<{LDES}versionOfPath> {VERSION_OF}",
+            f"<{LDES}versionDeleteObject> {TOMBSTONE}",
         ]
 
     def _address(self, page: int) -> Term:
@@ -87,7 +88,7 @@ class Stream:
         return self._graph in (None, graph) and self._view.sees(graph)
 
     def _shows(self, version: Any) -> bool:
-        return any(map(self._sees, version.graphs.split(" ")))
+        return self._whole or any(map(self._sees, version.graphs.split(" ")))
 
     def _members(self, versions: Sequence[Any]) -> Iterator[Node]:
         if not versions:
@@ -95,7 +96,12 @@ class Stream:
         subjects = {version.subject for version in versions}
         sees = cache(self._sees)
         spans = {
-            subject: [(born, died, parts[1:3]) for _, born, died, quad in found if sees((parts := split_quad(quad))[3])]
+            subject: [
+                (born, died, pair)
+                for _, born, died, quad in found
+                if not (pair := quad[len(subject) + 1 : quad.rfind(" ")]).startswith((VERSION_OF, VERSION_TIME))
+                and (self._whole or sees(graph_of(quad)))
+            ]
             for subject, found in self._entities.spans_of(subjects, versions[0].sequence, versions[-1].sequence).items()
         }
         # Read after the spans, which may have been pruned meanwhile. Of the pruned past, each entity keeps its last.
@@ -103,17 +109,15 @@ class Stream:
         if versions[0].sequence <= base:
             for later in filter(self._shows, self._entities.versions_after(versions[0].number - 1, subjects, base)):
                 latest.setdefault(later.subject, later.number)
-        for version in versions:
-            if version.sequence > base or latest[version.subject] == version.number:
-                at = version.sequence
-                held = [pair for born, died, pair in spans[version.subject] if born <= at < died]
-                pairs = [pair for pair in dict.fromkeys(held) if pair[0] not in (VERSION_OF, VERSION_TIME)]
-                about = [(VERSION_OF, version.subject), (VERSION_TIME, _time(version.time))]
-                yield f"<urn:deltasync:version:{self.id}:{version.number}>", about + (pairs or [(TYPE, TOMBSTONE)])
+        for number, _, _, at, time, subject, _ in versions:
+            if at > base or latest[subject] == number:
+                held = [pair for born, died, pair in spans[subject] if born <= at < died] or [f"{TYPE} {TOMBSTONE}"]
+                about = [f"{VERSION_OF} {subject}", f"{VERSION_TIME} {_time(time)}", *dict.fromkeys(held)]
+                yield f"<urn:deltasync:version:{self.id}:{number}>", about
 
 
 def as_turtle(page: Page) -> bytes:
-    statements = (f"{subject} " + " ;\n  ".join(map(" ".join, pairs)) + " .\n" for subject, pairs in page.nodes)
+    statements = (f"{subject} " + " ;\n  ".join(pairs) + " .\n" for subject, pairs in page.nodes)
     return "\n".join(statements).encode()
 
 
@@ -122,7 +126,8 @@ def as_json_ld(page: Page) -> bytes:
     nodes = []
     for subject, pairs in page.nodes:
         node: dict[str, Any] = _json(subject)
-        for predicate, value in pairs:
+        for pair in pairs:
+            predicate, _, value = pair.partition(" ")
             node.setdefault(predicate[1:-1], []).append(_json(value))
         nodes.append(node)
     return msgspec.json.encode(nodes)
@@ -136,4 +141,4 @@ def _json(term: Term) -> dict[str, str]:
 
 
 def _time(milliseconds: int) -> Term:
-    return literal(iso_time(milliseconds), f"{XSD}dateTime")
+    return f'"{iso_time(milliseconds)}"^^<{XSD}dateTime>'

@@ -193,6 +193,6 @@ def test_spans_of_every_length_are_found(node, request, shared):
     index.reach(lambda progress: progress.sequence > max(ends))
 
     for at in [1, 2, 3, *range(min(ends) - 1, max(ends) + 1)]:
-        found = {span.quad for span in index.spans_of([f"<{EX}a>"], at, at)[f"<{EX}a>"]}
+        found = {quad for *_, quad in index.spans_of([f"<{EX}a>"], at, at)[f"<{EX}a>"]}
         inserted = {quad(value=number) for number in range(1, at + 1) if number not in ends}
         assert found == inserted - {each for end, each in ends.items() if end <= at}

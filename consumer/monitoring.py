@@ -10,8 +10,9 @@ from shared.errors import DeltasyncError
 from shared.feed.client import FeedClient
 from shared.http import CONNECT_SECONDS, reaching, reason_of
 from shared.monitoring.checks import check_folder
-from shared.monitoring.findings import Finding, duration
+from shared.monitoring.findings import Finding
 from shared.monitoring.times import seconds_behind, since, time_after
+from shared.wording import duration
 
 if TYPE_CHECKING:
     from consumer.service import Consumer

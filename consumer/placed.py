@@ -1,6 +1,5 @@
 """The replica's files folder: what lies there, who put it there, and what is still to come."""
 
-import hashlib
 import os
 import threading
 import time
@@ -11,14 +10,13 @@ from typing import Any
 
 import sqlalchemy as sql
 
-from shared.among import among
 from shared.aside import Item, SetAside
 from shared.database import Database, tables
+from shared.disk import sha256_of, sync
 from shared.errors import BadInput, Refused
 from shared.files import STAGING, check_name, path_in
 from shared.notes import Notes
 from shared.retry import pause_after
-from shared.transfer.partial import sync
 from shared.transfer.pull import Pulled
 
 LONGEST_PAUSE = 30.0
@@ -46,11 +44,11 @@ class PlacedFiles:
         self._lock = threading.Lock()
         database.create(files)
         # Building one of these takes longer than running it.
-        self._records = files.select().where(among(database, files.c.name))
-        self._known = sql.select(files.c.sha256).where(among(database, files.c.sha256))
+        self._records = files.select().where(database.among(files.c.name))
+        self._known = sql.select(files.c.sha256).where(database.among(files.c.sha256))
         reasons = sql.select(files.c.name, files.c.pending).where(files.c.pending.is_not(None))
-        self._reasons = reasons.where(among(database, files.c.name))
-        self._claim = files.update().where(among(database, files.c.name)).values(ours=True)
+        self._reasons = reasons.where(database.among(files.c.name))
+        self._claim = files.update().where(database.among(files.c.name)).values(ours=True)
         aside.retriers |= {"file": self._retry, REMOVAL: self._retry_removal}
         self._recognise(notes)
 
@@ -167,7 +165,7 @@ class PlacedFiles:
                 stuck[name] = str(error)
         with self._database.write():
             gone = [name for name in names if name not in stuck]
-            self._database.execute(files.delete().where(among(self._database, files.c.name, gone)))
+            self._database.execute(files.delete().where(self._database.among(files.c.name, gone)))
             self._database.upsert(files, [{"name": name, "pending": None, "due": None} for name in stuck])
             self._take_back("file", names)
             self._take_back(REMOVAL, gone)
@@ -182,10 +180,8 @@ class PlacedFiles:
         path = self.folder / pulled.name
         if ours and not path.is_dir():
             return True
-        if path.is_file():
-            with path.open("rb") as present:
-                if hashlib.file_digest(present, "sha256").hexdigest() == pulled.sha256:
-                    return False
+        if path.is_file() and sha256_of(path) == pulled.sha256:
+            return False
         raise BadInput(f"{path} holds something else, which deltasync did not put there; move it away and retry")
 
     def _move(self, moves: list[Pulled]) -> dict[str, str]:

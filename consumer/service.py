@@ -22,6 +22,7 @@ from shared.feed.client import FeedClient
 from shared.files import STAGING
 from shared.http import check_url, public_url
 from shared.journal.journal import Journal
+from shared.monitoring import READER_HEADER
 from shared.retry import retry
 from shared.service import features
 from shared.service.keeper import Keeper
@@ -72,7 +73,7 @@ class Consumer(Node):
     def producer_session(self) -> requests.Session:
         session = self.session(self.producer_url, self.read_token)
         # Tells consumers apart that share a token.
-        session.headers["Deltasync-Reader"] = f"{quote(socket.gethostname())}-{self.journal.id[:6]}"
+        session.headers[READER_HEADER] = f"{quote(socket.gethostname())}-{self.journal.id[:6]}"
         return session
 
     def data_journal(self) -> Journal | None:

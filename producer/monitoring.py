@@ -5,9 +5,10 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from shared.monitoring.checks import check_folder
-from shared.monitoring.findings import Finding, counted, duration
+from shared.monitoring.findings import Finding
 from shared.monitoring.store_checks import check_answers, check_row_cap
 from shared.monitoring.times import since
+from shared.wording import counted, duration
 
 if TYPE_CHECKING:
     from producer.service import Producer
@@ -78,7 +79,7 @@ class Webhooks:
     def _latest(self) -> dict[str, float]:
         """For each status, when the webhook last answered with it."""
         latest: dict[str, float] = self._notes.get(_NOTE, {})
-        for (route, status), answers in self._producer.monitor.traffic.answers().items():
+        for (route, status), moment in self._producer.monitor.answered.copy().items():
             if route == "/delta":
-                latest[str(status)] = max(answers.latest, latest.get(str(status), 0))
+                latest[status] = max(moment, latest.get(status, 0))
         return latest

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import IO, Any
 
 from producer.tally import Tally
+from shared.disk import private
 from shared.limits import KEPT_BODIES_BYTES
-from shared.service.folder import private
 
 log = logging.getLogger(__name__)
 

@@ -8,7 +8,7 @@ from typing import Any
 import sqlalchemy as sql
 from msgspec import Struct
 
-from shared.database import Database, Number, in_slices, tables
+from shared.database import Database, Number, tables
 from shared.errors import BadInput, NotFound, Refused
 
 log = logging.getLogger(__name__)
@@ -82,8 +82,8 @@ class SetAside:
         statement = set_aside.delete().where(set_aside.c.kind == kind)
         if keys is None:
             self._database.execute(statement)
-        for some in in_slices(list(keys or ())):
-            self._database.execute(statement.where(set_aside.c.key.in_(some)))
+        elif keys := list(keys):
+            self._database.execute(statement.where(self._database.among(set_aside.c.key, keys)))
 
     def retry(self, numbers: Sequence[int] = ()) -> tuple[int, int]:
         """Retry those items, or all. Returns how many succeeded and how many failed again."""

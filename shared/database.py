@@ -3,7 +3,7 @@
 import math
 import threading
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
@@ -147,6 +147,16 @@ class Database:
         with self.read() as connection:
             return connection.execute(query, parameters).all()
 
+    def among(self, column: sql.ColumnElement[Any], texts: Iterable[str] = ()) -> sql.ColumnElement[bool]:
+        """With `IN`, each length is a statement of its own, which is slow to compile and which every connection keeps.
+
+        A query that is built once takes its list as the parameter `among`.
+        """
+        if self.shared:
+            return column == sql.any_(sql.bindparam("among", list(texts), sql.ARRAY(sql.Text)))
+        listed = sql.func.json_each(sql.bindparam("among", list(texts), sql.JSON)).table_valued("value")
+        return column.in_(sql.select(listed.c.value))
+
     def execute(self, statement: sql.Executable) -> int:
         """Run one writing statement, and return the number of rows that it touched."""
         with self.write() as connection:
@@ -172,7 +182,7 @@ class Database:
 
 
 def in_slices(values: Sequence[T], size: int = 5000) -> Iterator[Sequence[T]]:
-    """For `IN` lists, whose length databases limit."""
+    """For batches, and for long lists of keys that are no texts, which `Database.among` cannot take."""
     return (values[start : start + size] for start in range(0, len(values), size))
 
 

@@ -9,7 +9,6 @@ from typing import Any
 
 import sqlalchemy as sql
 
-from shared.among import among
 from shared.changes import Change, Run, insert
 from shared.database import tables
 from shared.errors import BadInput
@@ -89,7 +88,7 @@ class FileIndex:
         self._database, self._log = journal.database, journal.id
         self._database.create(typings)
         states = sql.select(typings.c.name, typings.c.graph, typings.c.live, typings.c.sequence)
-        self._named = states.filter_by(log=self._log).where(among(self._database, typings.c.name))
+        self._named = states.filter_by(log=self._log).where(self._database.among(typings.c.name))
         journal.indexers.append(self._index)
         journal.rebasers.append(partial(self._index_state, journal))
 

@@ -72,7 +72,5 @@ def test_no_acknowledged_change_is_lost_and_the_replica_equals_one_by_one_replay
         assert contents(store) == one_by_one(store if virtuoso else EmbeddedStore(), sender.sent, EX)
         assert producer.contents() == one_by_one(EmbeddedStore(), sender.sent, EX)
         for history in (store, producer):
-            query = (
-                f"SELECT DISTINCT ?s ?n {{ GRAPH <{HISTORY_GRAPH}> {{ ?s <{DE}sequence> ?n ; <{DE}newValue> ?v }} }}"
-            )
+            query = f"SELECT ?n {{ GRAPH <{HISTORY_GRAPH}> {{ ?s <{DE}sequence> ?n ; <{DE}newValue> ?v }} }}"
             assert sorted(int(row["n"].split('"')[1]) for row in history.select(query)) == list(range(1, last + 1))

@@ -16,6 +16,7 @@ from msgspec.structs import replace
 
 from shared import events
 from shared.bag.validation import identify, validate
+from shared.disk import sha256_of
 from shared.dpn.archive import Archive
 from shared.dpn.audits import Audits
 from shared.dpn.client import Client
@@ -26,7 +27,6 @@ from shared.dpn.records import LONGEST_DETAIL, OWN_PROTOCOL, Bag, Replication
 from shared.errors import BadInput, NotFound, Outage, Refused, TooLarge
 from shared.jobs import Job
 from shared.transfer.addresses import shown
-from shared.transfer.digests import sha256_of
 
 REPLICATION = "bag replication"
 

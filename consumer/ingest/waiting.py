@@ -27,12 +27,12 @@ waiting = sql.Table(
 _DUE = (
     sql.select(waiting.c.message).where(waiting.c.due <= sql.bindparam("now")).order_by(waiting.c.due).limit(AT_A_TIME)
 )
-_FORGET = waiting.delete().where(waiting.c.key.in_(sql.bindparam("keys", expanding=True)))
 
 
 class Waiting:
     def __init__(self, database: Database, seconds: float) -> None:
         self._database, self._seconds = database, seconds
+        self._forget = waiting.delete().where(database.among(waiting.c.key))
         database.create(waiting)
 
     def due(self) -> list[Message]:
@@ -52,7 +52,7 @@ class Waiting:
         with self._database.write() as connection:
             for outcome in outcomes:
                 if outcome.word != WAITING:
-                    connection.execute(_FORGET, {"keys": [message.key for message in outcome.messages]})
+                    connection.execute(self._forget, {"among": [message.key for message in outcome.messages]})
                     continue
                 (message,), (since, tries) = outcome.messages, self._so_far(outcome)
                 due = min(time.time() + pause_after(tries + 1, first=1, longest=LONGEST_PAUSE), since + self._seconds)

@@ -14,7 +14,7 @@ import sqlalchemy as sql
 from consumer.queues.messages import FAILED, WAITING, Message, Outcome, Queue, without_logins
 from shared import events
 from shared.aside import Item
-from shared.database import in_slices, tables
+from shared.database import tables
 from shared.errors import Outage, Refused
 from shared.retry import retry
 from shared.service import features
@@ -33,7 +33,6 @@ handled = sql.Table(
     sql.Column("failure", sql.JSON(none_as_null=True)),  # the delivery that failed, and why
     sqlite_with_rowid=False,
 )
-_HANDLED = handled.select().where(handled.c.key.in_(sql.bindparam("keys", expanding=True)))
 
 
 class QueueWorker(Node, ABC):
@@ -48,6 +47,7 @@ class QueueWorker(Node, ABC):
     def __init__(self, settings: NodeSettings) -> None:
         super().__init__(settings)
         self.database.create(handled)
+        self._handled = handled.select().where(self.database.among(handled.c.key))
         self.busy = threading.RLock()
         self._held: list[Message] = []
         self._loop = self.work("queue", self.step, idle=0)
@@ -127,13 +127,12 @@ class QueueWorker(Node, ABC):
     def _sorted_out(self, messages: Sequence[Message]) -> tuple[list[Message], dict[str, str]]:
         """Those that need work, and the reasons of those that failed before they could be acknowledged."""
         fresh, reasons = {message.key: message for message in messages}, {}
-        for keys in in_slices(list(fresh)):
-            for key, failure in self.database.rows(_HANDLED, keys=keys):
-                if not failure:
-                    del fresh[key]
-                elif failure["delivery"] == fresh[key].delivery:
-                    del fresh[key]
-                    reasons[key] = failure["reason"]
+        for key, failure in self.database.rows(self._handled, among=list(fresh)):
+            if not failure:
+                del fresh[key]
+            elif failure["delivery"] == fresh[key].delivery:
+                del fresh[key]
+                reasons[key] = failure["reason"]
         return list(fresh.values()), reasons
 
     def _record(self, outcomes: Sequence[Outcome]) -> None:
@@ -177,7 +176,7 @@ class QueueWorker(Node, ABC):
     def _retry(self, item: Item) -> None:
         message = msgspec.msgpack.decode(item.payload, type=Message)
         with self.busy:
-            if not any(row.failure for row in self.database.rows(_HANDLED, keys=[message.key])):
+            if not any(row.failure for row in self.database.rows(self._handled, among=[message.key])):
                 return  # a copy came back through the broker meanwhile
             outcomes = list(self._outcomes([message]))
             if not outcomes:

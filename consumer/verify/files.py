@@ -10,11 +10,11 @@ import requests
 from consumer.fetching import Fetcher
 from consumer.verify.report import Kind, Report
 from consumer.verify.settings import Repair
+from shared.disk import sha256_of
 from shared.errors import BadInput, Outage
 from shared.feed.client import ANSWER_SECONDS
 from shared.files import path_in
 from shared.http import CONNECT_SECONDS, reaching, reason_of
-from shared.transfer.digests import sha256_of
 from shared.transfer.serve import ABSENT
 from shared.transfer.wire import Entry
 

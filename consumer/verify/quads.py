@@ -15,10 +15,10 @@ from typing import TYPE_CHECKING
 from consumer.verify.report import Report
 from consumer.verify.settings import Repair
 from shared.changes import Row
+from shared.disk import private
 from shared.journal.buckets import BUCKETS, Buckets, bucket_of
 from shared.journal.parts import advance, quads_in
 from shared.journal.state import State, rows_between
-from shared.service.folder import private
 from shared.stores.protocol import as_nquads
 from shared.stores.reading.connect import reader_of
 from shared.stores.reading.virtuoso import VirtuosoReader

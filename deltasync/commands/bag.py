@@ -11,8 +11,8 @@ import typer
 
 from deltasync.archive.commands import add_commands
 from deltasync.options import Json
-from shared.bag.findings import counted
 from shared.errors import BadInput
+from shared.wording import counted
 
 
 def register(app: typer.Typer) -> None:

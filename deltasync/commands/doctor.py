@@ -8,6 +8,7 @@ import typer
 
 from deltasync.options import Json, with_settings
 from deltasync.reach import Service, Target, reach
+from shared.wording import counted
 
 if TYPE_CHECKING:
     from shared.monitoring.findings import Finding
@@ -33,7 +34,6 @@ def doctor(
     import msgspec
 
     from shared.errors import BadInput
-    from shared.monitoring.findings import counted
 
     if not (target.url or target.data):
         raise BadInput("give --data, the service's data folder, or --url")

@@ -10,6 +10,7 @@ import typer
 from deltasync.options import Json, with_settings
 from deltasync.reach import Target, reach
 from shared.errors import BadInput
+from shared.wording import counted
 
 EXITS = {"equal": 0, "repaired": 0, "different": 1, "unknown": 2}
 LABELS = {
@@ -54,7 +55,6 @@ def start_over(target: Target) -> None:
 
 
 def _lines(found: dict[str, Any], repair: bool) -> Iterator[str]:
-    from shared.monitoring.findings import counted
 
     for each in found["findings"]:
         note = "  (repaired)" if each["repaired"] else f"  ({each['reason']})" if each["reason"] else ""

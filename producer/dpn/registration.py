@@ -8,14 +8,13 @@ from pathlib import Path
 from shared.bag.container import Damaged
 from shared.bag.making import pack
 from shared.bag.validation import Identity, Report, identify, tag_digests, validate
+from shared.disk import sha256_of, sync
 from shared.dpn.archive import Archive
 from shared.dpn.holdings import Holding, stored_name
 from shared.dpn.moving import clear, need_room, used_bytes
 from shared.dpn.records import Bag, Digest, parse
 from shared.errors import BadInput
 from shared.events import Event, Result
-from shared.transfer.digests import sha256_of
-from shared.transfer.partial import sync
 
 
 class Registration:

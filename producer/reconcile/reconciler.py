@@ -16,10 +16,11 @@ from shared.changes import iso_time
 from shared.changesets import ChangeSet
 from shared.errors import BadInput, DeltasyncError, Diverged, Outage
 from shared.http import public_url
-from shared.monitoring.findings import Finding, counted
+from shared.monitoring.findings import Finding
 from shared.readers.admission import Admission
 from shared.retry import pause_after
 from shared.stores.reading.connect import reader_at
+from shared.wording import counted
 
 if TYPE_CHECKING:
     from producer.service import Producer

@@ -1,6 +1,5 @@
 """The data folder and database that a restore or rebuild is about to change, and what they hold now."""
 
-import os
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from datetime import UTC, datetime
@@ -11,11 +10,12 @@ from shared.backup import archive
 from shared.backup.staging import Staging
 from shared.changes import Position
 from shared.database import Damaged, Database
+from shared.disk import replacing
 from shared.errors import DeltasyncError
 from shared.journal.journal import Journal
 from shared.notes import Notes
 from shared.postgresql import PARTING_SECONDS, PRESENCE, SessionLock
-from shared.service.folder import RESTORED, DataFolder, private
+from shared.service.folder import RESTORED, DataFolder
 from shared.stores.embedded import EmbeddedStore
 from shared.stores.endpoint import Endpoint
 from shared.stores.protocol import Store
@@ -29,23 +29,11 @@ def database_of(folder: DataFolder, settings: dict[str, Any]) -> Database:
 
 def save(folder: DataFolder, database: Database, path: Path) -> archive.Heading:
     """A backup that is whole, on disk and read back before it has its name."""
-    draft = path.with_name(f".{path.name}.{os.getpid()}.part")
-    try:
-        with open(draft, "x+b", opener=private) as file:
-            heading = archive.write(folder, database, file)
-            file.flush()
-            os.fsync(file.fileno())
-            file.seek(0)
-            for _ in archive.read(file)[1]:
-                pass
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
-    parent = os.open(path.parent, os.O_RDONLY)
-    try:
-        os.fsync(parent)
-    finally:
-        os.close(parent)
+    with replacing(path) as file:
+        heading = archive.write(folder, database, file)
+        file.seek(0)
+        for _ in archive.read(file)[1]:
+            pass
     return heading
 
 

@@ -45,10 +45,6 @@ class Findings:
         return "faults in …" + f"{names[0]}{rest}"[11 - limit :]
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def printable(text: str) -> str:
     """A file's name may hold line breaks, terminal codes and bytes that are not text."""
     return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

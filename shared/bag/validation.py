@@ -9,10 +9,11 @@ from typing import NamedTuple
 from shared.bag import profile, tags
 from shared.bag.container import ALGORITHMS, Damaged, Digests, Progress
 from shared.bag.contents import Contents, open_bag, tidy
-from shared.bag.findings import Findings, counted
+from shared.bag.findings import Findings
 from shared.bag.tags import Declaration, Tags
 from shared.bag.tar import USUAL_ALGORITHMS
 from shared.errors import BadInput
+from shared.wording import counted
 
 PAYLOAD = "data/"
 

@@ -11,8 +11,8 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from shared.disk import sync
 from shared.errors import BadInput
-from shared.transfer.partial import sync
 
 SUFFIXES = (".tar.gz", ".tgz", ".tar", ".zip")
 

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from shared import events
 from shared.bag.making import pack
+from shared.disk import sha256_of
 from shared.dpn.archive import Archive
 from shared.dpn.holdings import Holding
 from shared.dpn.moving import MISSING, clear, need_room, used_bytes
@@ -21,7 +22,6 @@ from shared.errors import BadInput, Outage, Refused
 from shared.events import Event
 from shared.jobs import Job
 from shared.transfer.addresses import shown
-from shared.transfer.digests import sha256_of
 
 DAY = 86_400
 AUDIT, RESTORE, REPORT = "bag audit", "bag restore", "bag report"

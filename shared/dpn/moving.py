@@ -9,11 +9,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from shared.bag.validation import validate
+from shared.disk import sha256_of
 from shared.dpn.client import Client
 from shared.dpn.holdings import Holding
 from shared.errors import BadInput, NotFound, Outage
 from shared.transfer.addresses import locate
-from shared.transfer.digests import sha256_of
 from shared.transfer.engine import copy
 from shared.transfer.local import Local
 from shared.transfer.pull import Puller
@@ -131,5 +131,4 @@ def clear(folder: Path) -> None:
 def _forget_cached(path: Path) -> None:
     """So that the disk is read, not the memory of what was written to it."""
     with path.open("rb") as file:
-        if hasattr(os, "posix_fadvise"):
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)

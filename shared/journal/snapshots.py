@@ -9,7 +9,6 @@ import sqlalchemy as sql
 import zstandard
 
 from shared.changes import Commit
-from shared.database import in_slices
 from shared.errors import Diverged, Outage
 from shared.journal import tables
 from shared.journal.journal import Journal
@@ -122,5 +121,4 @@ class Snapshots:
         )
         unused = {row.sha256 for row in database.rows(old)}.union(*named.values())
         unused = unused.difference(*(named[each] for each in kept if each in named))
-        for some in in_slices(list(unused)):
-            database.execute(parts.delete().where(parts.c.log == self._log, parts.c.sha256.in_(some)))
+        database.execute(parts.delete().where(parts.c.log == self._log, database.among(parts.c.sha256, unused)))

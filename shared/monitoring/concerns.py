@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
-from shared.monitoring.findings import Finding, counted, duration
+from shared.monitoring.findings import Finding
 from shared.monitoring.times import since
+from shared.wording import counted, duration
 
 LAG_SECONDS = 60.0
 SLOW_SECONDS = 300  # history and consumers that poll on a schedule are often a little behind

@@ -4,14 +4,18 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import datetime
-from itertools import accumulate
 from typing import Any
 
-from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, ProcessCollector, generate_latest
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client import (
+    CONTENT_TYPE_PLAIN_0_0_4,
+    CollectorRegistry,
+    Histogram,
+    ProcessCollector,
+    disable_created_metrics,
+    generate_latest,
+)
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
-
-from shared.monitoring.traffic import BOUNDS, Traffic
 
 MEDIA_TYPE = CONTENT_TYPE_PLAIN_0_0_4
 
@@ -44,11 +48,17 @@ class _Known(Collector):
         return self._families.values()
 
 
-def exposition(status: dict[str, Any], workers: Iterable[str], traffic: Traffic | None) -> bytes:
+def request_times() -> Histogram:
+    disable_created_metrics()  # type: ignore[no-untyped-call]
+    about, bounds = "Requests, and the time until their answer began.", (0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10, 60)
+    return Histogram("deltasync_request_seconds", about, ["route", "status"], registry=None, buckets=bounds)
+
+
+def exposition(status: dict[str, Any], workers: Iterable[str], requests: Iterable[Metric]) -> bytes:
     registry = CollectorRegistry()
     ProcessCollector(registry=registry)
     numbers = _numbers("deltasync", {key: value for key, value in status.items() if key not in _LEFT_OUT})
-    registry.register(_Known([*numbers, *_labelled(status, workers), *([_requests(traffic)] if traffic else [])]))
+    registry.register(_Known([*numbers, *_labelled(status, workers), *requests]))
     return generate_latest(registry)
 
 
@@ -85,15 +95,6 @@ def _labelled(status: dict[str, Any], workers: Iterable[str]) -> Iterator[Metric
     for key, (name, about) in _CONSUMER.items():
         gauge = GaugeMetricFamily(f"deltasync_consumer_{name}", about, labels=["consumer"])
         yield _family(gauge, {consumer: found[key] for consumer, found in status.get("consumers", {}).items()})
-
-
-def _requests(traffic: Traffic) -> Metric:
-    about = "Requests, and the time until their answer began."
-    histogram = HistogramMetricFamily("deltasync_request_seconds", about, labels=["route", "status"])
-    for (route, status), answers in sorted(traffic.answers().items()):
-        buckets = list(zip([*map(str, BOUNDS), "+Inf"], accumulate(answers.buckets), strict=True))
-        histogram.add_metric([route, str(status)], buckets, answers.seconds)
-    return histogram
 
 
 def _family(family: GaugeMetricFamily | CounterMetricFamily, values: dict[str, Any]) -> Metric:

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 from shared.monitoring.checks import common_checks
 from shared.monitoring.findings import Finding
+from shared.monitoring.metrics import request_times
 from shared.monitoring.readers import Readers
 from shared.monitoring.routes import monitoring_routes
 from shared.monitoring.times import seconds_behind
-from shared.monitoring.traffic import Traffic
 from shared.pages.routes import page_routes
 from shared.pages.sessions import Sessions
 
@@ -25,7 +25,8 @@ class Monitor:
 
     def __init__(self, node: "Node") -> None:
         self.started = time.time()
-        self.traffic = Traffic()
+        self.request_times = request_times()
+        self.answered: dict[tuple[str, str], float] = {}  # when each route last gave each status
         self.readers = Readers(node.database, node.journal)
         # What `deltasync doctor` runs, by what each one checks.
         self.checks: dict[str, Callable[[], Iterable[Finding]]] = common_checks(node)

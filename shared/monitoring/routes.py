@@ -11,6 +11,7 @@ from shared.errors import BadInput, Forbidden
 from shared.monitoring import READER_HEADER
 from shared.monitoring.checks import examine
 from shared.monitoring.concerns import LAG_SECONDS, concerns
+from shared.monitoring.metrics import MEDIA_TYPE, exposition
 from shared.monitoring.times import throughput
 from shared.service.routes import visible_status
 from shared.service.web import allow, grant, json_body, number
@@ -41,7 +42,9 @@ def monitoring_routes(node: "Node", monitor: "Monitor") -> flask.Blueprint:
     def end(response: flask.Response) -> flask.Response:
         now, rule, status = time.perf_counter(), flask.request.url_rule, response.status_code
         began, reader = flask.g.get("watched", (now, None))
-        monitor.traffic.add(rule.rule if rule else "unknown", status, now - began)
+        answer = rule.rule if rule else "unknown", str(status)
+        monitor.request_times.labels(*answer).observe(now - began)
+        monitor.answered[answer] = time.time()
         if reader:
             monitor.readers.left(reader, diverged=status == 409)
         return response
@@ -64,12 +67,11 @@ def monitoring_routes(node: "Node", monitor: "Monitor") -> flask.Blueprint:
     @allow("read")
     def metrics() -> flask.Response:
         """Metrics for Prometheus."""
-        from shared.monitoring.metrics import MEDIA_TYPE, exposition
-
         status = visible_status(node)
         whole = grant().view.whole
         workers = {worker.name for worker in node.workers} if whole else set()
-        return flask.Response(exposition(status, workers, monitor.traffic if whole else None), content_type=MEDIA_TYPE)
+        requests = monitor.request_times.collect() if whole else ()
+        return flask.Response(exposition(status, workers, requests), content_type=MEDIA_TYPE)
 
     @routes.get("/overview")
     @allow("read")

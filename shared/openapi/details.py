@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from shared.disco import SYNTAXES
 from shared.dpn.records import Bag, Digest, FixityCheck, Replication
-from shared.transfer.wire import Entry, Names
+from shared.transfer.wire import Entry
 
 JSON = "application/json"
 BYTES = "application/octet-stream"
@@ -139,8 +139,8 @@ DETAILS = {
         required=("scope",),
     ),
     "GET /deltas": Detail(gives={JSON: HistoryTriples}, required=("sequence",)),
-    "POST /share/manifest": Detail(takes={JSON: Names}, gives={JSON: list[Entry]}),
-    "POST /share/batch": Detail(takes={JSON: Names}, gives={BYTES: None}),
+    "POST /share/manifest": Detail(gives={JSON: list[Entry]}),
+    "POST /share/batch": Detail(gives={BYTES: None}),
     "GET /share/file": Detail(gives={BYTES: None}, required=("name",)),
     "GET /history/resource": Detail(required=("iri",)),
     "GET /history/changes": Detail(gives={JSON: dict}),

@@ -13,6 +13,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
+from shared.disk import private, replacing
 from shared.errors import DeltasyncError, Diverged
 
 FORMAT = 1
@@ -152,12 +153,8 @@ class DataFolder:
         if path.exists() and path.read_bytes() == content:
             return
         path.parent.mkdir(mode=0o700, exist_ok=True)
-        draft = path.with_name(path.name + ".new")
-        with open(draft, "wb", opener=private) as file:
+        with replacing(path) as file:
             file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
 
     def _await(self, *, held: bool) -> None:
         with open(self.path / "hold.lock", "ab", opener=private) as hold:
@@ -173,10 +170,6 @@ class DataFolder:
                 raise Busy(f"another deltasync process is using {self.path}")
             time.sleep(0.05)
         return lock
-
-
-def private(path: str | Path, flags: int) -> int:
-    return os.open(path, flags, 0o600)
 
 
 def _absolute(path: Path) -> str:

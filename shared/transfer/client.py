@@ -13,7 +13,8 @@ import urllib3
 import zstandard
 
 from shared.errors import BadInput, DeltasyncError, NotFound, Outage, Refused
-from shared.transfer.connections import CONNECT_SECONDS, Connections
+from shared.http import CONNECT_SECONDS
+from shared.transfer.connections import Connections
 from shared.transfer.faults import Busy, Changed, NoRanges
 from shared.transfer.link import Link
 from shared.transfer.wire import PACKING

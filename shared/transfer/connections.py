@@ -12,10 +12,10 @@ import requests
 import urllib3
 from requests.adapters import HTTPAdapter
 
+from shared.http import CONNECT_SECONDS
 from shared.transfer.run import Workers
 from shared.transfer.turns import turn
 
-CONNECT_SECONDS = 10
 # A server may keep a thread waiting for a connection's first request.
 UNUSED_SECONDS = 1.0
 

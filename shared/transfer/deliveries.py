@@ -8,11 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Protocol
 
+from shared.disk import sha256_of, sync
 from shared.errors import DeltasyncError, Refused
-from shared.transfer.digests import sha256_of, stamp_of
+from shared.transfer.digests import stamp_of
 from shared.transfer.faults import Changed, fault_of
 from shared.transfer.local import Local, alike
-from shared.transfer.partial import lock, sync
+from shared.transfer.partial import lock
 from shared.transfer.places import STAGING_PREFIX, Fetched, Item, Remote, Source, printable
 from shared.transfer.run import Run
 

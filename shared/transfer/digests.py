@@ -1,6 +1,5 @@
 """SHA-256 of files, read once for as long as a file stays the same."""
 
-import hashlib
 import os
 import threading
 import time
@@ -8,14 +7,11 @@ from collections import OrderedDict
 from concurrent.futures import Future
 from pathlib import Path
 
+from shared.disk import sha256_of
+
 REMEMBERED = 10_000
 # Some file systems keep times to two seconds, so a younger file may change again and keep its stamp.
 SETTLED_NS = 2_000_000_000
-
-
-def sha256_of(path: Path) -> str:
-    with open(path, "rb", buffering=0) as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def stamp_of(status: os.stat_result) -> str:

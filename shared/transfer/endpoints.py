@@ -1,16 +1,17 @@
 """Named endpoints and their credentials, kept in rclone's own format in a file that only its owner can read."""
 
+import codecs
 import configparser
 import contextlib
 import fcntl
 import os
 import re
 import subprocess
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from shared.disk import replacing
 from shared.errors import BadInput, NotFound, Refused
 from shared.limits import MB, SETTINGS_FILE_BYTES
 from shared.transfer.child import environment, program
@@ -114,12 +115,8 @@ class Endpoints:
             yield sections
             parser = configparser.ConfigParser(interpolation=None, default_section="")
             parser.read_dict(sections)
-            with tempfile.NamedTemporaryFile("w", encoding="utf-8", dir=path.parent, delete=False) as draft:
-                parser.write(draft)
-                draft.flush()
-                os.fsync(draft.fileno())
-            os.replace(draft.name, path)
-            os.fsync(folder)
+            with replacing(path) as file:
+                parser.write(codecs.getwriter("utf-8")(file))
         finally:
             os.close(folder)
 

@@ -6,7 +6,8 @@ import stat
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from shared.transfer.digests import sha256_of, stamp_of
+from shared.disk import sha256_of
+from shared.transfer.digests import stamp_of
 from shared.transfer.faults import Changed
 from shared.transfer.link import Link
 from shared.transfer.partial import key_of, write_whole

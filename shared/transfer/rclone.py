@@ -12,11 +12,11 @@ from pathlib import Path
 
 import msgspec
 
+from shared.disk import sha256_of, sync
 from shared.errors import DeltasyncError, NotFound, Outage
 from shared.transfer.child import arranged
-from shared.transfer.digests import sha256_of
 from shared.transfer.faults import Changed, fault_of
-from shared.transfer.partial import key_of, sync
+from shared.transfer.partial import key_of
 from shared.transfer.places import Fetched, Item
 from shared.transfer.ranges import download
 from shared.transfer.rclone_calls import Calls

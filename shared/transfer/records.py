@@ -6,7 +6,7 @@ from typing import Any
 
 import sqlalchemy as sql
 
-from shared.database import Database, in_slices, tables
+from shared.database import Database, tables
 from shared.transfer.deliveries import Outcome
 from shared.transfer.partial import key_of
 
@@ -52,13 +52,11 @@ class Records:
 
     def add(self, job: str, outcomes: Sequence[Outcome]) -> None:
         """A file that an earlier run of the job copied stays `copied` when a later one finds it there."""
-        for some in in_slices(outcomes):
-            rows = {key_of(each.name): each.describe() for each in some}
-            same = [key for key, row in rows.items() if row["state"] == "same"]
-            query = sql.select(files.c.key).filter_by(job=job, state="copied").where(files.c.key.in_(same))
-            for earlier in self._database.rows(query) if same else ():
-                del rows[earlier.key]
-            self._database.upsert(files, [{"job": job, "key": key, **row} for key, row in rows.items()])
+        rows = {key_of(each.name): each.describe() for each in outcomes}
+        same = self._database.among(files.c.key, (key for key, row in rows.items() if row["state"] == "same"))
+        for earlier in self._database.rows(sql.select(files.c.key).filter_by(job=job, state="copied").where(same)):
+            del rows[earlier.key]
+        self._database.upsert(files, [{"job": job, "key": key, **row} for key, row in rows.items()])
 
     def counts(self, job: str) -> dict[str, int]:
         query = sql.select(files.c.state, sql.func.count()).filter_by(job=job).group_by(files.c.state)

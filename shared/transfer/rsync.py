@@ -11,12 +11,11 @@ import time
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
+from shared.disk import sha256_of, sync
 from shared.errors import BadInput, DeltasyncError, NotFound, Outage, Refused
 from shared.transfer import naming
 from shared.transfer.child import UNTRUSTED_HOST, arranged, environment, output_of, program
-from shared.transfer.digests import sha256_of
 from shared.transfer.faults import Changed
-from shared.transfer.partial import sync
 from shared.transfer.places import NOT_PLAIN, Fetched, Item
 from shared.transfer.run import Run
 from shared.transfer.settings import Compression

@@ -17,6 +17,7 @@ import zstandard
 from werkzeug.wsgi import wrap_file
 
 from shared.limits import SHARE_REQUEST_BYTES
+from shared.service.web import json_body
 from shared.transfer.digests import Digests, stamp_of
 from shared.transfer.turns import turn
 from shared.transfer.wire import PACKING, SMALL, Entry, Names
@@ -74,10 +75,7 @@ def file_routes(locate: Callable[[Sequence[str]], Mapping[str, Located]]) -> fla
 
 def _names() -> list[str]:
     flask.request.max_content_length = SHARE_REQUEST_BYTES
-    try:
-        return msgspec.json.decode(flask.request.get_data(), type=Names).names
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        flask.abort(400, f'expected {{"names": [...]}}: {error}')
+    return json_body(Names).names
 
 
 def _status(path: Located | None) -> tuple[Located, os.stat_result]:

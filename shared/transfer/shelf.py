@@ -11,9 +11,9 @@ import uuid
 from collections.abc import Iterator
 from pathlib import Path
 
-from shared.transfer.digests import sha256_of
+from shared.disk import sha256_of, sync
 from shared.transfer.faults import Changed
-from shared.transfer.partial import is_partial, sync, write_at
+from shared.transfer.partial import is_partial, write_at
 
 PARTIALS_KEPT_SECONDS = 7 * 24 * 3600
 

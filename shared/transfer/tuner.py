@@ -1,11 +1,11 @@
 """The search for the number of streams that a link repays, and the memory of what it found."""
 
 import contextlib
-import os
-import uuid
 from pathlib import Path
 
 import msgspec
+
+from shared.disk import replacing
 
 # A stream must add 2% to the rate to pay its way.
 STREAM_COST = 1.02
@@ -69,12 +69,8 @@ def recall(memory: Path | None) -> dict[str, Tuning]:
 
 def remember(memory: Path, host: str, tuning: Tuning) -> None:
     others = [each for each in recall(memory).items() if each[0] != host][1 - MOST_HOSTS :]
-    draft = memory.with_name(f".{memory.name}.{uuid.uuid4().hex}")
     # Without a memory the next run only starts slower.
     with contextlib.suppress(OSError):
         memory.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            draft.write_bytes(msgspec.json.encode(dict([*others, (host, tuning)])))
-            os.replace(draft, memory)
-        finally:
-            draft.unlink(missing_ok=True)
+        with replacing(memory) as file:
+            file.write(msgspec.json.encode(dict([*others, (host, tuning)])))

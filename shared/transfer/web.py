@@ -11,10 +11,10 @@ from urllib.parse import unquote, urlsplit
 
 import requests
 
+from shared.disk import sha256_of
 from shared.errors import BadInput, DeltasyncError, NotFound, Outage, Refused
 from shared.retry import retry
 from shared.transfer.client import Answer, Client, seconds_of
-from shared.transfer.digests import sha256_of
 from shared.transfer.faults import Changed, NoRanges
 from shared.transfer.link import Link
 from shared.transfer.partial import key_of, write_whole

@@ -11,6 +11,7 @@ import flask
 import pytest
 import requests
 
+from shared.errors import BadInput
 from shared.service.loopback import served
 from shared.transfer import link, serve
 from shared.transfer.faults import Busy
@@ -29,6 +30,7 @@ def producer(tmp_path):
     """`before(route)` runs ahead of each request; `asked` counts requests and `sent` bytes, by route."""
     root, app = plant(tmp_path / "files", FILES), flask.Flask(__name__)
     app.register_blueprint(serve.file_routes(lambda names: {each: root / each for each in names if each != "hidden"}))
+    app.register_error_handler(BadInput, lambda error: (str(error), 400))
     made = types.SimpleNamespace(root=root, app=app, before=lambda _: None, staging=tmp_path / "staging")
     made.asked, made.sent, lock = collections.Counter(), collections.Counter(), threading.Lock()
     app.before_request(lambda: made.before(flask.request.path.removeprefix("/share/")))

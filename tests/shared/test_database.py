@@ -3,7 +3,6 @@ import contextlib
 import pytest
 import sqlalchemy as sql
 
-from shared.among import among
 from shared.database import Database
 
 words = sql.Table("words", sql.MetaData(), sql.Column("word", sql.Text, primary_key=True))
@@ -17,7 +16,7 @@ def test_it_finds_exactly_the_listed_texts_however_many(kind, request, tmp_path)
         with database.write() as connection:
             words.create(connection)
         database.upsert(words, [{"word": word} for word in ODD])
-        query = words.select().where(among(database, words.c.word))
+        query = words.select().where(database.among(words.c.word))
         for wanted in ([], *([word] for word in ODD), [*ODD[2:], *map(str, range(2, 100_000))]):
             assert {row.word for row in database.rows(query, among=wanted)} == set(ODD) & set(wanted)
-        assert database.execute(words.delete().where(among(database, words.c.word, ODD[:2]))) == 2
+        assert database.execute(words.delete().where(database.among(words.c.word, ODD[:2]))) == 2

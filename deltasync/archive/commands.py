@@ -16,7 +16,7 @@ import typer
 
 from deltasync.options import Json, with_settings
 from deltasync.reach import Service, Target, reach
-from shared.bag.findings import printable
+from deltasync.terminal import harmless, print_lines
 from shared.dpn.settings import ArchiveSettings
 from shared.errors import BadInput, DeltasyncError
 from shared.settings import secret, setting
@@ -177,7 +177,7 @@ def list_peers(target: Target, as_json: Json = False) -> None:
     with _node(target, writes=False) as service:
         for peer in service.get("/peers")["peers"]:
             words = (peer["name"], peer["url"] or "no address", "dpn" if peer["dpn"] else "deltasync", peer["problem"])
-            print(json.dumps(peer) if as_json else printable("  ".join(filter(None, words))))
+            print(json.dumps(peer) if as_json else harmless("  ".join(filter(None, words))))
 
 
 @with_settings
@@ -217,10 +217,10 @@ def _each(
         try:
             value = service.post(f"/bags/{bag}/{action}", body)[field]
         except DeltasyncError as error:
-            print(printable(f"{bag}  {error}"), file=sys.stderr)
+            print(harmless(f"{bag}  {error}"), file=sys.stderr)
             yield None
         else:
-            print(printable(f"{bag}  {if_set.format(value) if value else otherwise}"), flush=True)
+            print(harmless(f"{bag}  {if_set.format(value) if value else otherwise}"), flush=True)
             yield bool(value)
 
 
@@ -237,4 +237,4 @@ def _show(bag: dict[str, Any], as_json: bool) -> None:
         lines.append(
             f"  {each['replication_id']}  {each['from_node']} to {each['to_node']}  {': '.join(filter(None, state))}"
         )
-    print("\n".join(map(printable, lines)))
+    print_lines(lines)

@@ -7,6 +7,7 @@ import typer
 
 from deltasync.options import Json, with_settings
 from deltasync.reach import Target, reach
+from deltasync.terminal import print_lines
 
 
 def register(app: typer.Typer) -> None:
@@ -26,8 +27,8 @@ def list_items(target: Target, as_json: Json = False) -> None:
         while items := service.get("/set-aside", after=after, limit=1000)["items"]:
             for item in items:
                 change = f", change {item['sequence']}" if item["sequence"] else ""
-                text = f"{item['id']} ({item['kind']}{change}): {item['what']}\n    {item['reason']}"
-                print(json.dumps(item) if as_json else text)
+                text = f"{item['id']} ({item['kind']}{change}): {item['what']}", f"    {item['reason']}"
+                print_lines([json.dumps(item)] if as_json else text)
             after = items[-1]["id"]
     if not after and not as_json:
         print("Nothing is set aside.")
@@ -53,7 +54,7 @@ def drop(target: Target, numbers: list[int]) -> None:
 
 @with_settings
 def pending_files(target: Target) -> None:
-    """List a consumer's files that are not in place yet, with the reasons."""
+    """List the files that a consumer or ingestd waits for, with the reasons."""
     with reach(target, writes=False) as service:
-        for file in service.get("/pending-files", limit=1_000_000)["files"]:
-            print(f"{file['iri']}: {file['reason']}")
+        files = service.get("/pending-files", limit=1_000_000)["files"]
+    print_lines(f"{file['iri']}: {file['reason']}" for file in files)

@@ -10,6 +10,7 @@ import typer
 
 from deltasync.options import Json, with_settings
 from deltasync.reach import Service, Target, reach
+from deltasync.terminal import harmless
 
 
 def register(app: typer.Typer) -> None:
@@ -23,8 +24,6 @@ def events(
     as_json: Json = False,
 ) -> None:
     """List the events of a service, and of the log that it follows, oldest first."""
-    from shared.bag.findings import printable
-
     about = iri.strip().removeprefix("<").removesuffix(">")
     if re.fullmatch(r"[0-9a-fA-F-]{36}", about):
         about = f"urn:uuid:{about.lower()}"
@@ -32,7 +31,7 @@ def events(
     with reach(target, writes=False) as service:
         logs = (_of_log(service, log, about) for log in ("followed", "own"))
         for event in heapq.merge(*logs, key=lambda event: event["ended"] or ""):
-            print(json.dumps(event) if as_json else printable(_line(event)))
+            print(json.dumps(event) if as_json else harmless(_line(event)))
     if not event and not as_json:
         print(f"No event names {about}." if about else "There are no events.")
 

@@ -10,6 +10,7 @@ import typer
 
 from deltasync.options import Json, with_settings
 from deltasync.reach import Service, Target, reach
+from deltasync.terminal import print_lines
 
 PAGE = 5000
 
@@ -17,9 +18,6 @@ Graph = Annotated[str | None, typer.Option(help="Only in this graph.", metavar="
 Subject = Annotated[str | None, typer.Option(help="Only with this subject.", metavar="IRI")]
 Predicate = Annotated[str | None, typer.Option(help="Only with this predicate.", metavar="IRI")]
 POINT = "SEQUENCE|TIME"
-
-# Values come from anyone who can write to the source, and must not steer the terminal.
-_CONTROLS = {code: f"\\u{code:04X}" for code in [*range(0x20), *range(0x7F, 0xA0)]}
 
 
 def register(app: typer.Typer) -> None:
@@ -47,7 +45,7 @@ def log(
     query |= {"since": since, "until": until, "order": "oldest" if oldest_first else "newest"}
     with reach(target, writes=False) as service:
         changes = _changes(service, query, min(limit + 1, PAGE) if limit else PAGE)
-        _print(json.dumps(each) if as_json else _change(each) for each in islice(changes, limit or None))
+        print_lines(json.dumps(each) if as_json else _change(each) for each in islice(changes, limit or None))
         if next(changes, None):
             print(f"There are more than these {limit}; --limit 0 lists all.", file=sys.stderr)
 
@@ -70,12 +68,14 @@ def when(
         if as_json:
             print(json.dumps(found, indent=2))
         elif found["periods"]:
-            _print(line for period in found["periods"] for line in _period(period, found["base"]))
+            print_lines(line for period in found["periods"] for line in _period(period, found["base"]))
         else:
             print(f"No such triple is in the log{f' after change {base}' if (base := found['base']) else ''}.")
             if value is not None and (others := service.get("/history/when", **query)["periods"]):
                 print("That subject and predicate had these values:")
-                _print(f"  {each}" for each in list(dict.fromkeys(_term(other["value"]) for other in others))[-20:])
+                print_lines(
+                    f"  {each}" for each in list(dict.fromkeys(_term(other["value"]) for other in others))[-20:]
+                )
     if found["total"] > len(found["periods"]):
         print(f"These are the last {len(found['periods'])} of {found['total']} periods.", file=sys.stderr)
     raise typer.Exit(0 if found["periods"] else 1)
@@ -106,10 +106,6 @@ def _changes(service: Service, query: dict[str, Any], size: int) -> Iterator[dic
         query = query | page["next"]
     if page["base"] and not query["since"]:
         print(f"The changes up to {page['base']} are not kept here.", file=sys.stderr)
-
-
-def _print(lines: Iterator[str]) -> None:
-    sys.stdout.writelines((line if line.isprintable() else line.translate(_CONTROLS)) + "\n" for line in lines)
 
 
 def _change(change: dict[str, Any]) -> str:

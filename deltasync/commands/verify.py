@@ -9,6 +9,7 @@ import typer
 
 from deltasync.options import Json, with_settings
 from deltasync.reach import Target, reach
+from deltasync.terminal import harmless
 from shared.errors import BadInput
 from shared.wording import counted
 
@@ -42,7 +43,7 @@ def verify(
         if (role := service.get("/status")["role"]) != "consumer":
             raise BadInput(f"this is a {role}, which has no replica; `deltasync reconcile` checks a producer's log")
         found = service.post("/verify", {"repair": repair, "limit": limit})
-    print(json.dumps(found, indent=2) if as_json else "\n".join(_lines(found, repair)))
+    print(json.dumps(found, indent=2) if as_json else "\n".join(map(harmless, _lines(found, repair))))
     raise typer.Exit(EXITS[found["result"]])
 
 

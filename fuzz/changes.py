@@ -16,6 +16,7 @@ from shared.feed.pages import QUAD_PATTERN
 from shared.identity import identity
 from shared.readers import jsonwalk
 from shared.readers.admission import Admission
+from shared.readers.documents import parsed
 from shared.readers.files import read_file
 from tests.support.data import quad, typed
 
@@ -88,4 +89,7 @@ def document_seeds(_):
 
 
 def check_document(data, _):
-    read(list(DOCUMENTS)[sum(data[:1]) % len(DOCUMENTS)], data[1:])
+    """In this process first, where the fuzzer sees the branches."""
+    syntax = list(DOCUMENTS)[sum(data[:1]) % len(DOCUMENTS)]
+    list(parsed(io.BytesIO(data[1:]), DOCUMENTS[syntax], False, "file", None))
+    read(syntax, data[1:])

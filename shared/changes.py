@@ -19,6 +19,7 @@ Row = str  # "A " or "D ", then a quad
 
 UPDATE_MARK = " # update\n"
 NO_HASH = "0" * 64
+WHOLE_VIEW = "all"
 
 
 class Position(Struct, frozen=True):

@@ -12,6 +12,9 @@ DELTA_NESTING = 12
 JSON_LD_NESTING = 200  # its parser recurses, and would overflow the stack
 DOCUMENT_NESTING = 2000
 ENTITY_BYTES = 1 * MB
+PARSER_BYTES = 4000 * MB
+PARSER_FREE_BYTES = 256 * MB
+PARSER_SECONDS = 10  # and as many again for each megabyte
 
 # What small input may grow to
 GROWTH = 500
@@ -22,7 +25,10 @@ UNPACKING_FREE_BYTES = 1000 * MB
 # Requests and answers
 REQUEST_BYTES = 1 * MB
 QUERY_CHARACTERS = 100_000  # each may take a frame of the parser's stack
-QUERIES = 32  # none can be stopped, and the webhook needs threads too
+QUERIES = 32  # the webhook needs threads too
+QUERY_PROCESSES = 4
+QUERY_SECONDS = 60
+QUERY_BYTES = 1000 * MB
 QUERY_NESTING = 100
 QUERY_RESULT_BYTES = 1024 * MB
 LONG_POLLS = 200
@@ -41,6 +47,10 @@ SHARE_MANIFEST_BYTES = 16 * MB
 MOST_STREAMS = 64
 ADDRESS_CHARACTERS = 16_384
 SETTINGS_FILE_BYTES = 4 * MB
+
+# Snapshots and backups
+SNAPSHOT_PART_BYTES = 1000 * MB
+BACKUP_RECORD_BYTES = 1100 * MB  # neither database holds a larger value
 
 # Bags
 BAG_ENTRIES = 5_000_000

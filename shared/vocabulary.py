@@ -1,5 +1,7 @@
 """The IRIs that deltasync gives a meaning to."""
 
+from urllib.parse import quote
+
 DE = "http://mu.semte.ch/vocabularies/delta/"
 NIL = f"<{DE}nil>"
 
@@ -15,3 +17,8 @@ FILE = "<http://www.semanticdesktop.org/ontologies/2007/03/22/nfo#FileDataObject
 def is_bookkeeping(graph: str) -> bool:
     """Whether a graph, given as a term, holds history or positions."""
     return graph.startswith((f"<{HISTORY_GRAPH}>", f"<{HISTORY_GRAPH}/"))
+
+
+def blank(label: str, scope: str) -> str:
+    """The IRI that stands for a blank node."""
+    return f"<{BLANK_NODES}{scope}/{quote(label, safe='')}>"

@@ -6,7 +6,6 @@ import threading
 import pytest
 
 from shared import limits
-from shared.stores import queries
 from tests.support.oversized import CASES
 from tests.support.programs import ROOT, environment
 from tests.support.serving import client_of
@@ -42,9 +41,9 @@ def test_no_query_overflows_the_stack(services):
     assert ask("ASK {}" + " " * most).status_code == 413
 
 
-def test_queries_past_their_number_are_told_to_come_again(node, monkeypatch):
-    client = client_of(node("producer"))
-    monkeypatch.setattr(queries, "_running", running := threading.Semaphore(1))
+def test_queries_past_their_number_are_told_to_come_again(node):
+    client = client_of(producer := node("producer"))
+    producer.queries.admitted = running = threading.Semaphore(1)
 
     def status(query):
         return client.get("/sparql", query_string={"query": query}).status_code
@@ -52,3 +51,7 @@ def test_queries_past_their_number_are_told_to_come_again(node, monkeypatch):
     assert [status("oops"), status("ASK {}")] == [400, 200]
     with running:
         assert status("ASK {}") == 503
+
+
+def test_a_given_token_that_could_be_guessed_is_noted(node):
+    assert node("producer", admin_token="hunter2").tokens.short == ["admin"]

@@ -15,12 +15,12 @@ from consumer.lblod.remote import Broken, File, Remote
 from consumer.lblod.takeover import cursor_of
 from shared import lblod, terms
 from shared.aside import Item
-from shared.changes import Origin, Position, iso_time
+from shared.changes import WHOLE_VIEW, Origin, Position, iso_time
 from shared.changesets import changes_of
 from shared.errors import BadInput, DeltasyncError, Diverged, Outage, Refused
 from shared.feed.pages import Header
 from shared.journal.draft import Draft
-from shared.journal.journal import WHOLE_VIEW, Journal
+from shared.journal.journal import Journal
 from shared.readers.admission import Admission
 from shared.readers.deltas import read_deltas
 from shared.readers.files import read_file

@@ -13,12 +13,13 @@ from msgspec import Struct
 from shared.backup.contents import Rows, present, rows_of
 from shared.changes import Position
 from shared.database import Database
-from shared.errors import BadInput, DeltasyncError
+from shared.errors import BadInput, DeltasyncError, TooLarge
 from shared.journal.tables import blocks, logs
+from shared.limits import BACKUP_RECORD_BYTES, MB
 from shared.service.folder import FORMAT, LAST_STATUS, DataFolder
 
 MAGIC = b"deltasync backup\n"
-READ_BYTES = 1 << 20
+READ_BYTES = 2048  # these may unpack to 64 MB
 # These tell of one folder or process, not of the service.
 _OF_THE_FOLDER = ("format.json", "service.json", LAST_STATUS)
 
@@ -51,8 +52,8 @@ def write(folder: DataFolder, database: Database, target: IO[bytes]) -> Heading:
         heading = Heading(FORMAT, folder.role, time.time_ns() // 1_000_000, position, files)
         codec = zstandard.ZstdCompressor(1, write_checksum=True).compressobj()
         target.write(codec.compress(MAGIC))
-        for record in chain([heading], rows_of(connection, present(connection)), [_End()]):
-            data = msgspec.msgpack.encode(record)
+        records = chain([heading], rows_of(connection, present(connection)), [_End()])
+        for data in chain.from_iterable(map(_encoded, records)):
             target.write(codec.compress(len(data).to_bytes(8) + data))
     target.write(codec.flush())
     return heading
@@ -77,23 +78,42 @@ def own_head(connection: sql.Connection) -> Position | None:
     return Position(log, *connection.execute(last).first() or ())
 
 
+def _encoded(record: _Record) -> Iterator[bytes]:
+    """Halved until it fits, so that whatever is written can be restored."""
+    data = msgspec.msgpack.encode(record)
+    if len(data) > BACKUP_RECORD_BYTES and isinstance(record, Rows) and (half := len(record.rows) // 2):
+        del data
+        for rows in (record.rows[:half], record.rows[half:]):
+            yield from _encoded(Rows(record.table, record.columns, rows))
+    else:
+        _allowed(len(data))
+        yield data
+
+
+def _allowed(length: int) -> int:
+    if length > BACKUP_RECORD_BYTES:
+        raise TooLarge(f"a record of the backup is damaged, or past the limit of {BACKUP_RECORD_BYTES // MB:,} MB")
+    return length
+
+
 def _records(source: IO[bytes]) -> Iterator[_Record]:
     codec, held = zstandard.ZstdDecompressor().decompressobj(), bytearray()
 
-    def take(count: int) -> bytes:
+    def take(count: int) -> bytearray:
+        nonlocal held
         while len(held) < count and not codec.eof and (chunk := source.read(READ_BYTES)):
             held.extend(codec.decompress(chunk))
-        taken = bytes(held[:count])
-        del held[:count]
+        taken, held = held, held[count:]
+        del taken[count:]
         return taken
 
     begun = False
     try:
         if begun := take(len(MAGIC)) == MAGIC:
-            while not isinstance(record := _decode(take(int.from_bytes(take(8)))), _End):
+            while not isinstance(record := _decode(take(_allowed(int.from_bytes(take(8))))), _End):
                 yield record
             if not take(1) and codec.eof:  # so the checksum was read too
                 return
-    except (zstandard.ZstdError, msgspec.DecodeError, UnicodeDecodeError):
+    except (zstandard.ZstdError, msgspec.DecodeError, UnicodeDecodeError, RecursionError):
         pass
     raise BadInput("the backup is cut short or damaged" if begun else "this is no deltasync backup, or a damaged one")

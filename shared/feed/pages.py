@@ -8,12 +8,12 @@ from itertools import chain as concatenate
 
 from msgspec.structs import replace
 
-from shared.changes import UPDATE_MARK, Commit, Position, Run, chain, count_changes
+from shared.changes import UPDATE_MARK, WHOLE_VIEW, Commit, Position, Run, chain, count_changes
 from shared.errors import Diverged, Outage
 from shared.feed.syntax import QUAD_PATTERN, matcher
 from shared.feed.view import View
 from shared.journal.blocks import RUN_PREFIX, format_run, parse_run, split_runs
-from shared.journal.journal import WHOLE_VIEW, Journal, in_blocks
+from shared.journal.journal import Journal, in_blocks
 from shared.limits import QUAD_BYTES
 
 MEDIA_TYPE = "application/rdf-patch"

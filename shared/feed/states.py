@@ -1,5 +1,6 @@
 """Asks another service for its log's states. `docs/retention.md` describes what travels."""
 
+import io
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
@@ -11,12 +12,13 @@ import zstandard
 
 from shared import identity
 from shared.changes import Commit, Position
-from shared.errors import Outage, Refused
+from shared.errors import Outage, Refused, TooLarge
 from shared.feed.offers import Choice
 from shared.feed.syntax import QUAD_PATTERN, matcher
 from shared.journal.journal import Journal
 from shared.journal.parts import PUSHED, Part, describe
 from shared.journal.snapshots import Snapshot, Snapshots
+from shared.limits import MB, SNAPSHOT_PART_BYTES
 
 T = TypeVar("T")
 
@@ -75,6 +77,11 @@ class StateClient:
     def parts(self, at: Position, view: str, wanted: Sequence[Part]) -> Iterator[tuple[Part, bytes]]:
         if not wanted:
             return
+        if (size := max(part.size for part in wanted)) > SNAPSHOT_PART_BYTES:
+            raise TooLarge(
+                f"a part of the producer's snapshot has {size // MB:,} MB, past the limit of "
+                f"{SNAPSHOT_PART_BYTES // MB:,} MB; start the consumer with --start-from log"
+            )
         buckets = f"{sum(1 << part.bucket for part in wanted):x}"
         with self._ask("/snapshot/parts", _query(at, view) | {"buckets": buckets}) as response:
             counted: Any = _Counted(response.raw, self)
@@ -82,14 +89,14 @@ class StateClient:
                 counted, 16 << 10, read_across_frames=True, closefd=False
             )
             for part in wanted:
-                data = bytearray()
-                while len(data) < part.size and (more := stream.read(min(part.size - len(data), 1 << 20))):
-                    data += more
-                if describe(part.bucket, bytes(data)) != part:
+                held = io.BytesIO()
+                while (lacking := part.size - held.tell()) and (more := stream.read(min(lacking, 1 << 20))):
+                    held.write(more)
+                if describe(part.bucket, data := held.getvalue()) != part:
                     raise Outage("the snapshot was cut short or damaged on its way")
-                if not (data.decode() and _are_lines(bytes(data))):
+                if not (data.decode() and _are_lines(data)):
                     raise Outage("the snapshot holds a line that is no plain quad")
-                yield part, bytes(data)
+                yield part, data
 
     def _json(self, path: str, query: dict[str, Any], shape: type[T]) -> T | None:
         while True:

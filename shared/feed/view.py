@@ -7,8 +7,7 @@ from itertools import groupby
 
 from msgspec.structs import replace
 
-from shared.changes import Commit, Run
-from shared.journal.journal import WHOLE_VIEW
+from shared.changes import WHOLE_VIEW, Commit, Run
 from shared.terms import Term, graph_of
 from shared.vocabulary import is_bookkeeping
 

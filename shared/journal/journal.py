@@ -9,14 +9,13 @@ from typing import Any
 
 import sqlalchemy as sql
 
-from shared.changes import NO_HASH, Commit, Position, Run, chain, count_changes
+from shared.changes import NO_HASH, WHOLE_VIEW, Commit, Position, Run, chain, count_changes
 from shared.database import Database
 from shared.errors import Diverged
 from shared.journal import blocks as codec
 from shared.journal.draft import Draft
 from shared.journal.tables import AWAITED, GONE, blocks, logs, parts, receipts, snapshots
 
-WHOLE_VIEW = "all"
 COMMIT_CHARACTERS = 100  # the room that a run takes besides its rows
 
 _OF_LOG = blocks.c.log == sql.bindparam("log")

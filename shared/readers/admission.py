@@ -3,7 +3,6 @@
 import hashlib
 from collections import Counter
 from collections.abc import Callable, Iterator
-from urllib.parse import quote
 
 import msgspec
 
@@ -12,7 +11,7 @@ from shared.errors import TooLarge
 from shared.limits import MB, QUAD_BYTES
 from shared.spool import Spool
 from shared.terms import Quad, Term
-from shared.vocabulary import BLANK_NODES
+from shared.vocabulary import blank
 
 
 class Admission:
@@ -53,4 +52,4 @@ class Admission:
 
     def blank(self, label: str, scope: str | None = None) -> Term:
         """A label means one node throughout the log, or else throughout `scope`."""
-        return f"<{BLANK_NODES}{scope or self._log}/{quote(label, safe='')}>"
+        return blank(label, scope or self._log)

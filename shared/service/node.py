@@ -36,9 +36,11 @@ from shared.service.token_routes import token_routes
 from shared.service.tokens import Grant, Tokens
 from shared.service.web import create_app
 from shared.settings import listed
+from shared.stores import checkpoints
 from shared.stores.connect import connect
 from shared.stores.embedded import EmbeddedStore
 from shared.stores.endpoint import Endpoint
+from shared.stores.queries import Queries
 from shared.stores.writer import StoreWriter
 from shared.worker import Worker
 
@@ -101,6 +103,9 @@ class Node:
         self.peers.attach()
         self.monitor = Monitor(self)
         self.schedule(memory.TRIM_SECONDS, memory.trim, first=memory.TRIM_SECONDS)
+        self.queries = Queries(self.folder.path / "spools")
+        self.schedule(checkpoints.KEPT_SECONDS, self.queries.checkpoints.release, first=checkpoints.KEPT_SECONDS)
+        self.closers.append(self.queries.checkpoints.release)
 
     @cached_property
     def app(self) -> flask.Flask:

@@ -11,7 +11,6 @@ from shared.journal.moments import sequence_of
 from shared.journal.state import state_at
 from shared.service.web import allow, compressed, grant, json_body, number
 from shared.stores.protocol import as_nquads
-from shared.stores.queries import answer
 from shared.terms import graph_of
 
 if TYPE_CHECKING:
@@ -78,8 +77,8 @@ def node_routes(node: "Node") -> flask.Blueprint:
         if not (query := request.get_data(as_text=True) if direct else request.values.get("query")):
             raise BadInput("the parameter `query` is missing")
         dataset = request.values.getlist("default-graph-uri"), request.values.getlist("named-graph-uri")
-        result, media_type = answer(
-            node.embedded.oxigraph, query, grant().view, dataset, request.accept_mimetypes.best_match
+        result, media_type = node.queries.answer(
+            node.embedded, query, grant().view, dataset, request.accept_mimetypes.best_match
         )
         return flask.send_file(result, media_type)
 

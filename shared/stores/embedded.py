@@ -32,6 +32,7 @@ class EmbeddedStore:
         with _translated():
             self.oxigraph = pyoxigraph.Store(folder)
         self._unflushed = 0
+        self.writes, self._counting = 0, threading.Lock()  # how many have ended; a query's checkpoint goes by it
         # Each load holds about a kilobyte for every triple, and replay and history may both have two to send.
         self._loading = threading.Semaphore(self.writers)
 
@@ -49,7 +50,7 @@ class EmbeddedStore:
 
     def clear(self, graph: Term) -> None:
         """In parts, since one transaction would hold the whole graph in memory."""
-        with _translated():
+        with self._writing():
             quads = self.oxigraph.quads_for_pattern(None, None, None, node := NamedNode(graph[1:-1]))
             while some := list(islice(quads, 2000)):
                 for quad in some:
@@ -58,7 +59,7 @@ class EmbeddedStore:
             self.oxigraph.remove_graph(node)
 
     def forget(self, graph: Term, subjects: Sequence[Term]) -> None:
-        with _translated():
+        with self._writing():
             for update in as_forgetting(graph, subjects):
                 self.oxigraph.update(update)
                 self._written(min(len(subjects), FORGOTTEN_AT_ONCE) * STATEMENT_TRIPLES)
@@ -78,7 +79,7 @@ class EmbeddedStore:
             self._load(as_nquads(quads), RdfFormat.N_QUADS, len(quads))
 
     def _delete(self, quads: Sequence[Quad]) -> None:
-        with _translated():
+        with self._writing():
             self.oxigraph.update(as_update("DELETE", quads))
             self._written(len(quads))
 
@@ -88,12 +89,21 @@ class EmbeddedStore:
             self._load(as_turtle(statements), RdfFormat.TURTLE, triples, NamedNode(graph[1:-1]))
 
     def _load(self, text: str, syntax: RdfFormat, triples: int, graph: NamedNode | None = None) -> None:
-        with _translated():
+        with self._writing():
             if triples >= BULK_TRIPLES or len(text) >= BULK_CHARACTERS:
                 self.oxigraph.bulk_load(text, syntax, to_graph=graph)
             else:
                 self.oxigraph.load(text, syntax, to_graph=graph)
                 self._written(triples, len(text))
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            with _translated():
+                yield
+        finally:
+            with self._counting:
+                self.writes += 1
 
     def _written(self, triples: int, characters: int = 0) -> None:
         """Guarantee 9. A count that a race loses only delays the flush a little."""

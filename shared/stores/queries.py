@@ -1,28 +1,36 @@
-"""Answers users' SPARQL queries from the embedded store, within what their token sees."""
+"""Answers users' SPARQL queries from the embedded store, within what their token sees.
+
+Oxigraph cannot stop a query. So all but plain look-ups run in a child process, on a checkpoint of the store.
+"""
 
 import re
 import secrets
 import tempfile
 import threading
-from collections.abc import Callable, Sequence
-from functools import partial
-from typing import IO, Any
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import lru_cache, partial
+from pathlib import Path
+from typing import IO, Any, NamedTuple
 
 import pyoxigraph
 from pyoxigraph import NamedNode, QueryResultsFormat, QueryTriples, RdfFormat
 
+from shared import limits
+from shared.confined import Children, Exhausted, Parent
 from shared.errors import BadInput, Outage, TooLarge
 from shared.feed.view import View
-from shared.limits import MB, QUERIES, QUERY_CHARACTERS, QUERY_NESTING, QUERY_RESULT_BYTES
+from shared.limits import MB, QUERIES, QUERY_CHARACTERS, QUERY_NESTING, QUERY_PROCESSES, QUERY_RESULT_BYTES
 from shared.stack import with_stack
+from shared.stores.checkpoints import Checkpoints
+from shared.stores.embedded import EmbeddedStore
 from shared.terms import IRI_PATTERN, STRING_PATTERN
 
 Dataset = tuple[Sequence[str], Sequence[str]]  # the graphs of the default graph, and the named ones
 
-
 STACK_BYTES = 8 << 10  # Oxigraph recurses, at worst once for each character of a query
-
-_running = threading.Semaphore(QUERIES)
+LOOK_UP_CHARACTERS = 2000
 
 _TABLES = {
     "application/sparql-results+json": QueryResultsFormat.JSON,
@@ -39,43 +47,131 @@ _GRAPHS = {
 }
 _TEXT = rf"""\"\"\"(?:[^\\]|\\.)*?\"\"\"|'''(?:[^\\]|\\.)*?'''|{STRING_PATTERN}|'(?:[^'\\\n]|\\.)*+'|#[^\n\r]*+"""
 _FROM = re.compile(rf"{_TEXT}|(?<![\w?$:.-])FROM\s*+(NAMED\s*+)?({IRI_PATTERN}|[\w.-]*:[\w.:%-]*)|{IRI_PATTERN}", re.I)
+_IRI = r"<[^<>\s\\]*+>"
+_TERM = rf"""(?:\?\w++|{_IRI}|\w*+:[\w-]*+|a\b|"[^"\\\n]*+")"""
+_PATTERN = rf"\{{\s*+{_TERM}\s++{_TERM}\s++{_TERM}\s*+\.?\s*+\}}"
+_LOOK_UP = re.compile(
+    rf"\s*+(?:PREFIX\s++\w*+:\s*+{_IRI}\s*+)*+(?:ASK|SELECT(?:\s*+\*|(?:\s++\?\w++)++))\s*+(?:WHERE\s*+)?"
+    rf"({_PATTERN}|\{{\s*+GRAPH\s++{_TERM}\s*+{_PATTERN}\s*+\}})\s*+(?:LIMIT\s++\d++\s*+)?",
+    re.I | re.A,
+)
 
 
-def answer(
-    store: pyoxigraph.Store, query: str, view: View, dataset: Dataset, choose: Callable[[Sequence[str]], str | None]
-) -> tuple[IO[bytes], str]:
-    """The result and its media type, which `choose` picks from those on offer."""
-    if len(query) > QUERY_CHARACTERS:
-        raise TooLarge(f"the query is past the limit of {QUERY_CHARACTERS:,} characters; split it")
-    if not _running.acquire(blocking=False):
-        raise Outage(f"{QUERIES} queries are running already")
+class _Question(NamedTuple):
+    query: str
+    view: View
+    dataset: Dataset
+    table_type: str
+    graph_type: str
+
+
+class Queries:
+    """`folder` is for the checkpoints, and on the store's file system."""
+
+    def __init__(self, folder: Path) -> None:
+        self.checkpoints, self._children = Checkpoints(folder), Children()
+        self.admitted, self._running = threading.Semaphore(QUERIES), threading.Semaphore(QUERY_PROCESSES)
+
+    def answer(
+        self,
+        store: EmbeddedStore,
+        query: str,
+        view: View,
+        dataset: Dataset,
+        choose: Callable[[Sequence[str]], str | None],
+    ) -> tuple[IO[bytes], str]:
+        """The result and its media type, which `choose` picks from those on offer."""
+        if len(query) > QUERY_CHARACTERS:
+            raise TooLarge(f"the query is past the limit of {QUERY_CHARACTERS:,} characters; split it")
+        media_types = (choose(list(formats)) or next(iter(formats)) for formats in (_TABLES, _GRAPHS))
+        question, output = _Question(query, view, dataset, *media_types), _Output(max_size=MB)
+        try:
+            with _one_of(self.admitted, QUERIES, 0):
+                if is_look_up(query):
+                    output.until = time.thread_time() + limits.QUERY_SECONDS
+                    media_type = _answer(store.oxigraph, question, output)
+                else:
+                    media_type = self._answer_apart(store, question, output)
+        except Exhausted as lack:
+            limit = {"time": f"{limits.QUERY_SECONDS} seconds", "memory": f"{limits.QUERY_BYTES // MB:,} MB of memory"}
+            raise TooLarge(
+                f"the query was stopped at the limit of {limit.get(str(lack), 'its stack')}; ask for less at once"
+            ) from None
+        output.seek(0)
+        return output, media_type
+
+    def _answer_apart(self, store: EmbeddedStore, question: _Question, output: "_Output") -> str:
+        with _one_of(self._running, QUERY_PROCESSES, limits.QUERY_SECONDS):
+            checkpoint = self.checkpoints.current(store)
+            allowed = limits.QUERY_BYTES, limits.QUERY_SECONDS
+            for given in self._children.run(_answer_in_child, str(checkpoint.path), question, *allowed):
+                if isinstance(given, bytes):
+                    output.write(given)
+            return str(given)
+
+
+def is_look_up(query: str) -> bool:
+    """One pattern in which no variable repeats reads one range of an index, holds nothing, and writes all it reads."""
+    if len(query) > LOOK_UP_CHARACTERS or not (found := _LOOK_UP.fullmatch(query)):
+        return False
+    variables = re.findall(r"\?\w+", found[1])
+    return len(variables) == len(set(variables))
+
+
+@contextmanager
+def _one_of(places: threading.Semaphore, count: int, seconds: float) -> Iterator[None]:
+    if not places.acquire(timeout=seconds):
+        raise Outage(f"{count} queries are running already")
     try:
-        return with_stack(STACK_BYTES * len(query), partial(_answer, store, query, view, dataset, choose))
+        yield
     finally:
-        _running.release()
-
-
-def _answer(
-    store: pyoxigraph.Store, query: str, view: View, dataset: Dataset, choose: Callable[[Sequence[str]], str | None]
-) -> tuple[IO[bytes], str]:
-    try:
-        _check(query)
-        result = store.query(query, **_graphs(store, view, dataset if any(dataset) else _named_by(query)))
-        formats: dict[str, Any] = _GRAPHS if isinstance(result, QueryTriples) else _TABLES
-        media_type = choose(list(formats)) or next(iter(formats))
-        output = _Output(max_size=MB)
-        result.serialize(output, formats[media_type])
-    except (SyntaxError, ValueError, RuntimeError) as error:
-        raise BadInput(f"the query cannot be answered: {str(error)[:500]}") from None
-    output.seek(0)
-    return output, media_type
+        places.release()
 
 
 class _Output(tempfile.SpooledTemporaryFile[bytes]):
+    until = float("inf")
+
     def write(self, data: Any) -> int:
         if self.tell() > QUERY_RESULT_BYTES:
             raise TooLarge(f"the result is past the limit of {QUERY_RESULT_BYTES // MB} MB; add a LIMIT")
+        if time.thread_time() > self.until:
+            raise Exhausted("time")
         return super().write(data)
+
+
+class _Given(NamedTuple):
+    parent: Parent
+
+    def write(self, data: bytes) -> int:
+        self.parent.give(bytes(data))
+        return len(data)
+
+    def flush(self) -> None:
+        pass
+
+
+_opened = lru_cache(1)(pyoxigraph.Store.read_only)
+
+
+def _answer_in_child(parent: Parent, path: str, question: _Question, memory: int, seconds: float) -> None:
+    """Gives the pieces of the result, and then its media type."""
+    stack = STACK_BYTES * len(question.query)
+    parent.allow(memory + stack, seconds)
+    parent.give(with_stack(stack, partial(_answer, _opened(path), question, _Given(parent))))
+
+
+def _answer(store: pyoxigraph.Store, question: _Question, output: Any) -> str:
+    query, view, dataset, table_type, graph_type = question
+    try:
+        _check(query)
+        result = store.query(query, **_graphs(store, view, dataset if any(dataset) else _named_by(query)))
+        if isinstance(result, QueryTriples):
+            result.serialize(output, _GRAPHS[graph_type])
+            return graph_type
+        result.serialize(output, _TABLES[table_type])
+        return table_type
+    except (SyntaxError, ValueError, RuntimeError) as error:
+        raise BadInput(f"the query cannot be answered: {str(error)[:500]}") from None
 
 
 def _check(query: str) -> None:

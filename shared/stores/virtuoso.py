@@ -106,6 +106,10 @@ class VirtuosoStore(SparqlStore):
     def clear(self, graph: Term) -> None:
         # Committing row by row keeps a large graph from overflowing the transaction log.
         self._update(f"DEFINE sql:log-enable 3 CLEAR GRAPH {graph}")
+        if not self.many_graphs:
+            # 7.2.5 misplaces some dates and times in this index, and then misses them there.
+            left = '?s ?p ?o OPTION (TABLE_OPTION "index RDF_QUAD_POGS")'
+            self._update(f"DELETE {{ GRAPH {graph} {{ ?s ?p ?o }} }} WHERE {{ GRAPH {graph} {{ {left} }} }}")
 
     def _insert(self, quads: Sequence[Quad]) -> None:
         text = as_update("INSERT", quads)

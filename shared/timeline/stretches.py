@@ -7,8 +7,9 @@ from typing import NamedTuple
 import sqlalchemy as sql
 import zstandard
 
+from shared.changes import WHOLE_VIEW
 from shared.database import Damaged
-from shared.journal.journal import WHOLE_VIEW, Journal
+from shared.journal.journal import Journal
 from shared.journal.tables import blocks
 
 _FOLLOWING = (

@@ -6,6 +6,7 @@ from producer.discos import CATALOGUE, LATEST
 from producer.settings import RuleSettings
 from shared.journal.state import state_at
 from shared.terms import graph_of
+from tests.support.oversized import chained_terms
 
 PREFIXES = "@prefix r: <http://purl.org/ontology/rmap#> . @prefix o: <http://www.openarchives.org/ore/terms/> .\n"
 MINIMAL = PREFIXES + "[] a r:DiSCO ; o:aggregates <urn:x:set> . "
@@ -105,3 +106,11 @@ def test_tokens_and_rules_hold_for_discos(node):
     assert len(quads(producer, name)) == 2
     narrow = node("producer", "narrow", rules=RuleSettings(include_graph=["urn:x:other"]))
     assert "rules drop" in post(narrow, MINIMAL).json["error"]
+
+
+@pytest.mark.guarantee(9)
+def test_a_disco_that_exhausts_the_parser_is_refused_and_the_next_is_taken(node):
+    producer = node("producer")
+    answer = post(producer, chained_terms(), "application/ld+json")
+    assert (answer.status_code, "the terms of its @context" in answer.json["error"]) == (413, True)
+    assert post(producer, MINIMAL).json["outcome"] == "created"

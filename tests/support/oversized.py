@@ -6,6 +6,7 @@ Each case has the words of its refusal, and the reading.
 import bz2
 import gzip
 import io
+import json
 import lzma
 import resource
 import sys
@@ -17,12 +18,14 @@ import requests
 import zstandard
 
 from shared import limits
+from shared.backup import archive as backups
 from shared.bag.validation import validate
-from shared.changes import NO_HASH
+from shared.changes import NO_HASH, Position
 from shared.disco import read_disco
 from shared.errors import DeltasyncError
 from shared.feed.client import FeedClient
 from shared.http import new_session
+from shared.journal.parts import Part
 from shared.limits import MB
 from shared.readers.admission import Admission
 from shared.readers.files import read_file
@@ -44,6 +47,11 @@ def push(name, content):
     stream = io.BytesIO(content.encode() if isinstance(content, str) else content)
     for _ in read_file(stream, name, Admission("log", "<urn:g>"), scope="file"):
         pass
+
+
+def chained_terms(count=30_000):
+    """A ring, so that the parser meets a long chain whichever term it takes first."""
+    return json.dumps({"@context": {f"t{n}": f"t{(n + 1) % count}:x/" for n in range(count)}, "t0": 1})
 
 
 def entities(declare):
@@ -98,6 +106,20 @@ def follow(encoding, again=b"x"):
     answered(endless(PAGE.encode(), again, compress), encoding, read)
 
 
+def snapshot_part(stated):
+    def read(url):
+        parts = [Part(0, 1, stated, NO_HASH)]
+        list(FeedClient(url, requests.Session).states.parts(Position("0" * 32), "all", parts))
+
+    answered(endless(b"", compress=zstandard.compress), "identity", read)
+
+
+def restore(stated):
+    codec = zstandard.ZstdCompressor(1).compressobj()
+    pieces = [backups.MAGIC + stated.to_bytes(8), *[bytes(MB)] * 2000]
+    backups.read(io.BytesIO(b"".join(map(codec.compress, pieces)) + codec.flush()))
+
+
 def configuration(text):
     from consumer.ingest.config import read_config
 
@@ -108,6 +130,7 @@ def configuration(text):
 ALIASES = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(60))
 SPARSE = {"GNU.sparse.size": str(1 << 60), "GNU.sparse.map": "0,0", "GNU.sparse.numblocks": "1"}
 LONG_PREFIX = f"@prefix : <a:{'x' * MB}>. :a :b "
+BASED_PREFIXES = f"@base <http://a/{'x' * 200_000}/> ." + "".join(f"@prefix p{n}: <y> ." for n in range(20_000))
 CASES = {
     "a line of N-Quads": ("64 MB for one line", lambda: push("a.nq", endless(b'<a:a> <a:b> "'))),
     "a row of a patch": ("64 MB for one line", lambda: push("a.rdfp", endless(b'A <a:a> <a:b> "'))),
@@ -122,6 +145,8 @@ CASES = {
     "lists in Turtle": ("levels of nesting", lambda: push("a.ttl", endless(b"<a:a> <a:b> ", b"("))),
     "triple terms": ("levels", lambda: push("a.ttl", "<a:a> <a:b> " + "<<( <a:a> <a:b> " * DEEP + "1" + ")>>" * DEEP)),
     "a long prefix": ("500 times", lambda: push("a.ttl", LONG_PREFIX + "1," * DEEP)),
+    "prefixes on a long base": ("limit of memory, as when its prefixes", lambda: push("a.ttl", BASED_PREFIXES)),
+    "a chain of terms": ("as when the terms of its @context", lambda: push("a.jsonld", chained_terms())),
     "a JSON-LD object": ("100 MB", lambda: push("a.jsonld", endless(b'{"a:b": [', b'"' + b"x" * 997 + b'",'))),
     "deep JSON-LD": ("200 levels", lambda: push("a.jsonld", '{"a:b":' * 5000 + "1" + "}" * 5000)),
     "a text in XML": ("64 MB for one quad", lambda: push("a.rdf", endless(f"{RDF}<r:Description><p>".encode()))),
@@ -134,6 +159,10 @@ CASES = {
     "a gzip feed page": ("size limit", lambda: follow("gzip")),
     "a page without end": ("goes on past", lambda: follow("gzip", b'" <a:g> .\n# commit 1 push 00\nA <a:a> <a:b> "')),
     "an answer": ("256 MB", lambda: answered(endless(b'"'), "gzip", lambda url: new_session(url).get(url).json())),
+    "a part of a snapshot": ("limit of 1,000 MB", lambda: snapshot_part(3000 * MB)),
+    "a part that goes on": ("damaged on its way", lambda: snapshot_part(MB)),
+    "a record of a backup": ("limit of 1,100 MB", lambda: restore(3000 * MB)),
+    "a backup that goes on": ("damaged", lambda: restore(MB)),
     "a sparse file": ("2,000 times", lambda: bag(header("bag/data/a", pax_headers=SPARSE) + bytes(1024))),
     "a file in a tar.bz2": ("2,000 times", lambda: packed_bag(header("bag/data/a", 3000 * MB))),
     "a manifest in a tar.xz": ("500 times", lambda: packed_bag(header("b/fetch.txt", 250 * MB), b"x", lzma.compress)),

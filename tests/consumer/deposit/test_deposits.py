@@ -21,6 +21,7 @@ from consumer.queues.messages import Message
 from deltasync.demo.activemq import disco, harvested
 from shared.disco import DEFAULT_TYPE
 from shared.errors import Outage
+from tests.support.oversized import chained_terms
 from tests.support.programs import free_port, wait_for
 from tests.support.rmap import HANG_UP, RMap
 
@@ -278,3 +279,12 @@ def test_workers_with_one_registry_keep_one_lineage(depositor, queues, rmap, tmp
         assert all(counts(worker) and "failed" not in counts(worker) for worker in workers)
     (history,) = rmap.histories()
     assert (history, history[-1]) == (sorted(history), disco("39"))
+
+
+@pytest.mark.guarantee(6)
+def test_a_disco_that_exhausts_the_parser_fails_alone(depositor, queues, source):
+    producer = source()
+    queues.send(harvested(chained_terms().encode(), **{"Content-Type": "application/ld+json"}), harvested(disco("x")))
+    work_off(worker := depositor(producer=producer.url, deposit_token=producer.node.folder.token("deposit", None)))
+    assert counts(worker) == {"created": 1, "failed": 1}
+    assert "the terms of its @context" in reasons(worker)[0]

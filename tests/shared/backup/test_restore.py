@@ -43,6 +43,17 @@ def where(request):
     return {"database": request.getfixturevalue("postgresql").new_database()} if request.param != "sqlite" else {}
 
 
+def test_a_backup_s_records_are_split_to_fit_their_limit(node, tmp_path, monkeypatch):
+    monkeypatch.setattr(archive, "BACKUP_RECORD_BYTES", 50_000)
+    first = node("producer", "a")
+    first.aside.add(*(Item("quad", str(number), "what", "why", payload=bytes(9000)) for number in range(20)))
+    restore(tmp_path / "b", backup(first))
+    assert node("producer", "b").aside.count() == 20
+    first.aside.add(Item("quad", "large", "what", "why", payload=bytes(50_000)))
+    with pytest.raises(BadInput, match="past the limit"):
+        backup(first)
+
+
 def test_a_service_moves_to_postgresql_and_back_with_all_that_it_has(node, postgresql, tmp_path):
     first = node("producer", "a")
     for number in range(450):

@@ -2,6 +2,7 @@ import gzip
 import io
 import json
 
+import pyoxigraph
 import pytest
 import rdflib
 from rdflib.compare import isomorphic
@@ -10,6 +11,7 @@ from shared.changesets import changes_of
 from shared.errors import BadInput, TooLarge
 from shared.readers import guards
 from shared.readers.admission import Admission
+from shared.readers.documents import parsed
 from shared.readers.files import read_file
 from shared.terms import literal
 from shared.vocabulary import BLANK_NODES
@@ -137,6 +139,12 @@ def test_an_error_names_file_and_line(name, content, said):
 def test_json_ld_is_held_one_object_at_a_time_and_up_to_a_limit(monkeypatch):
     monkeypatch.setattr(guards.JsonGuard, "most_held", 20_000)
     nodes = [{"@id": f"{EX}{number}", EX + "p": "x"} for number in range(1000)]
-    assert read("a.jsonld", json.dumps(nodes)).count("\n") == 1000
+
+    def quads(document):
+        return list(
+            parsed(io.BytesIO(json.dumps(document).encode()), pyoxigraph.RdfFormat.JSON_LD, False, "file", None)
+        )
+
+    assert len(quads(nodes)) == 1000
     with pytest.raises(TooLarge, match="array"):
-        read("a.jsonld", json.dumps({"@graph": nodes}))
+        quads({"@graph": nodes})

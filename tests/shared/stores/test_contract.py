@@ -13,6 +13,7 @@ from shared.stores.writer import StoreWriter, send_all
 from shared.terms import literal
 from tests.support.data import EX, contents, quad, typed
 from tests.support.stores import store  # noqa: F401
+from tests.support.virtuoso import Virtuoso
 
 # ruff: noqa: F811
 
@@ -147,3 +148,15 @@ def test_a_graph_whose_name_the_store_shortens_is_not_taken_for_empty(store):
     long, short, empty = (f"<{EX}{name}>" for name in ("g" * 3000, "g", "h"))
     send_all(store.inserts([quad(graph=long), quad(graph=short)]))
     assert emptiness(store, [long, short, empty]) == {long: False, short: False, empty: True}
+
+
+def test_a_cleared_graph_has_nothing_left_in_any_index(tmp_path):
+    """On a server of its own, since these values disorder an index."""
+    times = [typed(f"2020-01-01T{each}", "dateTime") for each in ("00:00:00Z", "01:00:00+01:00", "00:00:00")]
+    values, chance = [*times, typed("2020-01-01", "date"), typed("2020-01-01Z", "date")], random.Random(0)
+    with Virtuoso(tmp_path, "7.2.5") as server:
+        old = connect(Endpoint(server.url))
+        for start in range(0, 1500, 100):
+            send_all(old.inserts([quad(f"s{start + each}", "p", chance.choice(values)) for each in range(100)]))
+        old.clear(f"<{EX}g>")
+        assert old.select(f"SELECT * {{ GRAPH <{EX}g> {{ ?s <{EX}p> ?o }} }}") == []

@@ -1,7 +1,7 @@
 """What a consumer may remove from its store."""
 
 import hashlib
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 
 import sqlalchemy as sql
 
@@ -11,8 +11,10 @@ from shared.changes import Row
 from shared.database import Database, in_slices, tables
 from shared.feed.view import matches
 from shared.identity import key_of
+from shared.journal.buckets import BUCKETS, Buckets
 from shared.notes import Notes
 from shared.stores.protocol import emptiness
+from shared.stores.reading.connect import reader_of
 from shared.stores.writer import StoreWriter
 from shared.terms import Quad, Term, graph_of, graphs_of, iri
 from shared.vocabulary import is_bookkeeping
@@ -110,10 +112,23 @@ class Ownership:
                 self._notes.set("spared_deletes", self._notes.get("spared_deletes", 0) + spared)
         return kept
 
-    def reconsider(self) -> None:
-        """A store without our claim on a graph may be another one, so what we found empty has to be so again."""
+    def reconsider(self, written: Iterable[list[Row]]) -> None:
+        """A store without our claim on a graph may be another one, so what we found empty has to be so again.
+
+        But it may have been wiped while those rows were `written`. A graph that holds some, and nothing else, is ours.
+        """
         owned = {row.graph for row in self._database.rows(graphs.select().filter_by(was_empty=True))}
-        for keys in in_slices([_key(graph) for graph in owned - self.claims.ours(owned)]):
+        if not (doubted := owned - self.claims.ours(owned)):
+            return
+        reader = reader_of(self._writer.store)
+        inserted = Buckets().fill([row[2:] for row in rows if row[0] == "A"] for rows in written)
+        stored, filled, foreign = Buckets().fill(reader.quads(doubted)), set[Term](), set[Term]()
+        for bucket in range(BUCKETS):
+            if quads := stored[bucket]:
+                filled.update(map(graph_of, quads))
+                foreign.update(map(graph_of, reader.spelling.differences(inserted[bucket], quads)[1]))
+        self.claims.make(kept := filled - foreign)
+        for keys in in_slices([_key(graph) for graph in doubted - kept]):
             self._database.execute(graphs.delete().where(graphs.c.key.in_(keys)))
 
     def begin_anew(self) -> None:

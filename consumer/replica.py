@@ -1,6 +1,7 @@
 """Replay as a consumer does it: into mapped graphs, within what it owns, files first."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from consumer.verify.quads import remove_outdated
@@ -59,7 +60,7 @@ class Replica(Replayer):
     def rewound(self) -> None:
         self.ownership.claims.doubt()
         if self.sequence:  # otherwise we are starting over, and took our claims back ourselves
-            self.ownership.reconsider()
+            self.ownership.reconsider(self._written())
 
     def coming(self, applied: int) -> Iterator[list[Row]]:
         """The rows after that position that a crash or an outage may have left written in part, as in the store."""
@@ -100,6 +101,10 @@ class Replica(Replayer):
         super().forget()
         self.index.drop()
         self.ownership.forget()
+
+    def _written(self) -> Iterator[list[Row]]:
+        with suppress(Pruned):  # then nothing was begun
+            yield from self.coming(self.sequence)
 
     def _remove_dead(self, names: list[str], applied: int) -> None:
         if self.fetcher and (dead := set(names) - self.index.needed(names, applied)):

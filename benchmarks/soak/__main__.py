@@ -55,16 +55,11 @@ def unsettled(site, traffic):
         yield from (f"the {name} has {key} {status[key]}" for key, value in wanted.items() if status[key] != value)
 
 
-def between_prunings(service, *arguments):
-    answer = service.run(*arguments)
-    return service.run(*arguments) if "try again" in answer.stdout + answer.stderr else answer
-
-
 def unproven(site):
-    if (dry := between_prunings(site.producer, "reconcile", "--dry-run")).stdout or dry.returncode:
+    if (dry := site.producer.run("reconcile", "--dry-run")).stdout or dry.returncode:
         yield f"the log is not the source: {dry.stderr}"
     for name in site.copies:
-        answer = between_prunings(site.services[name], "verify", "--json")
+        answer = site.services[name].run("verify", "--json")
         print(f"verify, {name}: {(result := json.loads(answer.stdout)['result'])}")
         if result != "equal":
             yield f"verify of the {name} says {answer.stdout[:2000]}"

@@ -1,18 +1,23 @@
 """The source queues, and the way to their error queues and back."""
 
+import logging
 import time
 import uuid
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from itertools import accumulate
 
-from consumer.deposit.connection import Connection, Frame, Login
+from consumer.deposit.connection import Connection, Frame, Login, Unsent
 from consumer.deposit.names import error_queue, source_queue
 from consumer.deposit.records import content_type
 from consumer.queues.messages import Message, key_of
 from shared.errors import Outage
 
+log = logging.getLogger(__name__)
+
 POLL_SECONDS = 0.2
+COPY_TRIES = 2  # between them the broker has delivered the message again, so it is not away
 # Messages that stay in the queues this long without coming to us are another consumer's.
 OTHERS_SECONDS = 10
 HEADER_BYTES = 10_000  # ActiveMQ hangs up on a header line of more than 10 KiB
@@ -36,6 +41,7 @@ class SourceQueues:
         self._taken: list[tuple[Frame, Message]] = []
         self._heard = time.monotonic()
         self._new = False
+        self._unsent: Counter[str] = Counter()
 
     def take(self) -> list[Message]:
         with self._connected() as connection:
@@ -47,8 +53,19 @@ class SourceQueues:
         return [message for _, message in self._taken]
 
     def acknowledge(self, reasons: Mapping[str, str]) -> None:
-        failed = (message for _, message in self._taken if message.key in reasons)
-        self.pass_on([(error_queue(message.source), _failure(message, reasons[message.key])) for message in failed])
+        """A failure is set aside before this, so one whose copy the broker will not take can go without it."""
+        failed = [message for _, message in self._taken if message.key in reasons]
+        copied = [message for message in failed if self._unsent[message.key] < COPY_TRIES]
+        try:
+            self.pass_on([(error_queue(each.source), _failure(each, reasons[each.key])) for each in copied])
+        except Unsent as error:
+            self._unsent.update(each.key for each in copied if error_queue(each.source) == error.queue)
+            raise
+        for each in failed:
+            if self._unsent.pop(each.key, 0) >= COPY_TRIES:
+                log.warning(
+                    "%s takes no copy of message %s: it is only set aside", error_queue(each.source), each.delivery
+                )
 
     def pass_on(self, copies: Sequence[tuple[str, Frame]]) -> None:
         """Send these in one transaction with the acknowledgement of the last batch."""

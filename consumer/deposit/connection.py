@@ -24,6 +24,14 @@ class Frame(NamedTuple):
     body: bytes
 
 
+class Unsent(Outage):
+    """The broker refused a frame for this queue, held it back, or went away just then."""
+
+    def __init__(self, message: str, queue: str) -> None:
+        super().__init__(message)
+        self.queue = queue
+
+
 @dataclass(frozen=True)
 class Login:
     addresses: Sequence[Address]
@@ -106,12 +114,9 @@ class Connection:
         """Acknowledge those frames and send these to their queues, all or none."""
         with self._talking():
             transaction = self._stomp.begin()
-            for queue, frame in sent:
-                headers = {**frame.headers, "persistent": "true", "transaction": transaction}
-                if b"\x00" in frame.body:  # which would otherwise end the frame
-                    headers["content-length"] = str(len(frame.body))
-                self._stomp.send(f"/queue/{queue}", frame.body, headers=headers | {"receipt": self._receipt()})
-            self._wait(lambda: not self._awaited)  # a refused send would not stop the commit
+        for queue, frame in sent:
+            self._send(queue, frame, transaction)
+        with self._talking():
             for frame in taken:
                 self._stomp.ack(frame.headers["ack"], transaction)
             self._stomp.commit(transaction, receipt=self._receipt())
@@ -147,6 +152,18 @@ class Connection:
 
     def on_disconnected(self) -> None:
         self._break("the connection was lost" if self._connected else "it hung up; is this its STOMP port?")
+
+    def _send(self, queue: str, frame: Frame, transaction: str) -> None:
+        """Waits for the receipt, since a refused send would not stop the commit."""
+        headers = {**frame.headers, "persistent": "true", "transaction": transaction}
+        if b"\x00" in frame.body:  # which would otherwise end the frame
+            headers["content-length"] = str(len(frame.body))
+        try:
+            with self._talking():
+                self._stomp.send(f"/queue/{queue}", frame.body, headers=headers | {"receipt": self._receipt()})
+                self._wait(lambda: not self._awaited)
+        except Outage as error:
+            raise Unsent(str(error), queue) from None
 
     def _break(self, fault: str) -> None:
         with self._changed:

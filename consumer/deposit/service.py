@@ -10,6 +10,7 @@ from consumer.deposit import names
 from consumer.deposit import settings as defaults
 from consumer.deposit.depositor import Depositor
 from consumer.deposit.properties import set_levels
+from consumer.deposit.records import deposit_of
 from consumer.deposit.registry import Registry, database_at
 from consumer.deposit.settings import DepositSettings
 from consumer.deposit.targets import ProducerTarget, RMapTarget, Target
@@ -17,6 +18,7 @@ from consumer.queues.extras import needing
 from consumer.queues.messages import Message, Outcome, Queue
 from consumer.queues.worker import QueueWorker
 from shared.errors import BadInput
+from shared.limits import RECORD_ID_BYTES
 from shared.service.web import json_body
 from shared.terms import iri
 
@@ -73,15 +75,19 @@ class DepositWorker(QueueWorker):
 
     def resolve(self, number: int, disco: str | None) -> bool:
         """Say what became of a create whose outcome was unknown: that DiSCO, or none. Then retry it."""
-        key = self.aside.get(number).key
+        item = self.aside.get(number)
+        if item.kind != self.role:
+            raise BadInput(f"item {number} is no message")
+        record = deposit_of(msgspec.msgpack.decode(item.payload, type=Message), RECORD_ID_BYTES).record
         with self.busy, self.registry.turn():
-            attempt = self.registry.attempts([key]).get(key)
-            if not attempt or attempt.disco or attempt.previous:
+            # It may wait for an earlier create of its record, whose own message is gone.
+            found = self.registry.attempts([item.key], [record] if record else []).values()
+            if not (attempt := next((each for each in found if not (each.disco or each.previous)), None)):
                 raise BadInput(f"item {number} is no create whose outcome is unknown")
             if disco:
                 self.registry.write([msgspec.structs.replace(attempt, disco=iri(disco.strip())[1:-1])])
             else:
-                self.registry.write([], [key])
+                self.registry.write([], [attempt.message])
         return self.aside.retry([number]) == (1, 0)
 
     def release(self) -> None:

@@ -14,6 +14,15 @@ from shared.journal.snapshots import Damaged, Snapshot, digest_of
 from shared.journal.state import State
 
 
+class Overtaken(Outage):
+    def __init__(self, sequence: int, base: int) -> None:
+        super().__init__(
+            f"the replica is at change {sequence}, and the producer keeps nothing before {base}: "
+            "let the consumer catch up first"
+        )
+        self.base = base
+
+
 class Expected:
     """Only digests travel, and the buckets in which our journal turns out to differ. There the producer is right."""
 
@@ -48,10 +57,7 @@ class Expected:
                 if damaged or theirs.digest != digest_of(self._parts.values()):
                     self._correct(self._producer, damaged, report, repair)
             except Pruned as gap:
-                raise Outage(
-                    f"the replica is at change {self._at.sequence}, and the producer keeps nothing before "
-                    f"{gap.base.sequence}: let the consumer catch up first"
-                ) from None
+                raise Overtaken(self._at.sequence, gap.base.sequence) from None
         report.quads = sum(part.quads for part in self._parts.values())
 
     def text(self, bucket: int) -> str:

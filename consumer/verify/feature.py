@@ -11,7 +11,7 @@ import flask
 import msgspec
 import zstandard
 
-from consumer.verify.expected import Expected
+from consumer.verify.expected import Expected, Overtaken
 from consumer.verify.files import checksums_at, compare_files
 from consumer.verify.quads import Comparison
 from consumer.verify.report import Report
@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+TRIES = 5  # where the producer prunes past the replica meanwhile
+CATCH_UP_SECONDS = 60
 LOOK_SECONDS = 60
 SOON_SECONDS = 3600  # until the first run, and after one that could not tell
 
@@ -67,19 +69,36 @@ def attach(consumer: "Consumer") -> None:
 def verify(consumer: "Consumer", report: Report, repair: Repair) -> dict[str, Any]:
     """Guarantee 10. Whatever keeps it from knowing makes the result `unknown`, never `equal`."""
     failure = None
-    # Neither retention nor a new snapshot may take away the state that is being compared.
-    with consumer.database.alone("snapshots"):
-        try:
-            _compare(consumer, report, repair)
-        except (DeltasyncError, OSError) as error:
-            failure = str(error)
-        except zstandard.ZstdError as error:
-            failure = f"the journal is damaged ({error}): restore a backup, or run deltasync start-over"
-        summary = report.summary(failure)
-        consumer.notes.set("verify", summary)
+    try:
+        for tries_left in reversed(range(TRIES)):
+            try:
+                # Neither retention nor a new snapshot may take away the state that is being compared.
+                with consumer.database.alone("snapshots"):
+                    _compare(consumer, report, repair)
+                break
+            except Overtaken as gap:
+                if not (tries_left and _receives(consumer, gap.base)):
+                    raise
+    except (DeltasyncError, OSError) as error:
+        failure = str(error)
+    except zstandard.ZstdError as error:
+        failure = f"the journal is damaged ({error}): restore a backup, or run deltasync start-over"
+    summary = report.summary(failure)
+    consumer.notes.set("verify", summary)
     said = failure or f"{summary['result']} at change {report.sequence}"
     log.log(logging.INFO if summary["result"] == "equal" else logging.WARNING, "verify: %s", said)
     return summary
+
+
+def _receives(consumer: "Consumer", sequence: int) -> bool:
+    """Waits until a running service has that change."""
+    deadline = time.monotonic() + CATCH_UP_SECONDS
+    while (replica := consumer.follower.replica) and consumer.folder.service_url() and time.monotonic() < deadline:
+        if replica.journal.head().sequence >= sequence:
+            return True
+        if consumer.stopping.wait(0.1):
+            break
+    return False
 
 
 def _compare(consumer: "Consumer", report: Report, repair: Repair) -> None:

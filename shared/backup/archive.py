@@ -52,7 +52,7 @@ def write(folder: DataFolder, database: Database, target: IO[bytes]) -> Heading:
         heading = Heading(FORMAT, folder.role, time.time_ns() // 1_000_000, position, files)
         codec = zstandard.ZstdCompressor(1, write_checksum=True).compressobj()
         target.write(codec.compress(MAGIC))
-        records = chain([heading], rows_of(connection, present(connection)), [_End()])
+        records: Iterator[_Record] = chain([heading], rows_of(connection, present(connection)), [_End()])
         for data in chain.from_iterable(map(_encoded, records)):
             target.write(codec.compress(len(data).to_bytes(8) + data))
     target.write(codec.flush())

@@ -29,12 +29,13 @@ def present(connection: sql.Connection) -> list[sql.Table]:
 def rows_of(connection: sql.Connection, wanted: Iterable[sql.Table]) -> Iterator[Rows]:
     """By key, in pages, since a driver would read a whole answer into memory."""
     for table in wanted:
-        key, name, columns = sql.tuple_(*table.primary_key), str(table.name), list(map(str, table.columns.keys()))
-        query = first = table.select().order_by(*table.primary_key).limit(ROWS_AT_ONCE)
+        order = list(table.primary_key) or list(table.columns)  # the deposit registry's table has no key
+        key, name, columns = sql.tuple_(*order), str(table.name), list(map(str, table.columns.keys()))
+        query = first = table.select().order_by(*order).limit(ROWS_AT_ONCE)
         yield Rows(name, columns, [])
         while found := connection.execute(query).all():
             yield Rows(name, columns, list(map(list, found)))
-            query = first.where(key > tuple(found[-1]._mapping[column] for column in table.primary_key))
+            query = first.where(key > tuple(found[-1]._mapping[column] for column in order))
 
 
 def replace(database: Database, contents: Iterable[Rows]) -> None:

@@ -4,6 +4,7 @@ import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from concurrent.futures import Future
+from contextlib import suppress
 from typing import Any, Literal, TypeVar
 
 import zstandard
@@ -14,7 +15,7 @@ from shared.journal import blocks as codec
 from shared.journal.buckets import BUCKETS
 from shared.journal.journal import Journal
 from shared.journal.parts import Part, describe, only
-from shared.journal.snapshots import Snapshot, Snapshots
+from shared.journal.snapshots import Replaced, Snapshot, Snapshots
 from shared.journal.state import State, fresh_snapshot
 
 T = TypeVar("T")
@@ -67,7 +68,8 @@ class Offers:
 
         def frame(bucket: int) -> bytes:
             if view.whole and (part := state.unchanged(bucket)):
-                return state.snapshots.packed(part)
+                with suppress(Replaced):
+                    return state.snapshots.packed(part)
             text = state.text(bucket) if view.whole else only(state.text(bucket), view.sees)
             return zstandard.compress(text.encode()) if text else b""
 

@@ -25,6 +25,10 @@ class Damaged(Diverged):
     """A stored part is not as it was written."""
 
 
+class Replaced(Outage):
+    """A pruning or a newer snapshot has taken a part away."""
+
+
 class Snapshot(msgspec.Struct, frozen=True):
     """The state after a commit. Empty buckets have no part."""
 
@@ -66,7 +70,7 @@ class Snapshots:
     def packed(self, part: Part) -> bytes:
         """The part as one zstd frame."""
         if not (found := self._database.rows(_PART, log=self._log, sha256=part.sha256)):
-            raise Outage("the snapshot was replaced while it was read; try again")
+            raise Replaced("the snapshot was replaced while it was read; try again")
         return bytes(found[0].data)
 
     def data(self, part: Part) -> bytes:
@@ -96,7 +100,7 @@ class Snapshots:
         with self._database.write():
             self.flush()
             if not {part.sha256 for part in snapshot.parts} <= self.present():
-                raise Outage("a part of the snapshot was removed while it was made; try again")
+                raise Replaced("a part of the snapshot was removed while it was made; try again")
             row = {"log": self._log, "sequence": snapshot.sequence, "manifest": msgspec.json.encode(snapshot)}
             self._database.upsert(tables.snapshots, [row])
             self._tidy()

@@ -1,13 +1,14 @@
 """What a log says the data is."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import chain
 
 from shared.changes import NO_HASH, Commit, Run, delete, insert
 from shared.journal.buckets import BUCKETS, Buckets
-from shared.journal.journal import Journal, in_blocks
+from shared.journal.journal import Journal, Pruned, in_blocks
 from shared.journal.parts import Part, advance, coded_rows, describe, quads_in
-from shared.journal.snapshots import Snapshot, Snapshots
+from shared.journal.snapshots import Replaced, Snapshot, Snapshots
 from shared.terms import Quad
 
 BATCH_CHARACTERS = 4 << 20
@@ -15,18 +16,23 @@ KEPT_CHANGES = 10_000
 
 
 class State:
-    """The state after change `sequence`: the nearest snapshot and the changes since. Raises `Pruned` in a gap."""
+    """The state after change `sequence`: the nearest snapshot and the changes since. Raises `Pruned` in a gap.
+
+    If that snapshot is replaced meanwhile, it goes on from the next, which gives the same state.
+    """
 
     def __init__(self, journal: Journal, sequence: int) -> None:
         self.journal, self.sequence = journal, sequence
         self.snapshots = Snapshots(journal)
-        self.start = self.snapshots.latest(sequence)
-        self._parts = {part.bucket: part for part in self.start.parts} if self.start else {}
-        self._rows = rows_between(journal, self.start.sequence if self.start else 0, sequence)
+        self._begin(self.snapshots.latest(sequence))
 
     def text(self, bucket: int) -> str:
-        part = self._parts.get(bucket)
-        return advance(self.snapshots.text(part) if part else "", self._rows[bucket])
+        try:
+            stored = self.snapshots.text(part) if (part := self._parts.get(bucket)) else ""
+        except Replaced as error:
+            self._begin_anew(error)
+            return self.text(bucket)
+        return advance(stored, self._rows[bucket])
 
     def unchanged(self, bucket: int) -> Part | None:
         """The stored part that is this bucket, if there is one."""
@@ -35,8 +41,9 @@ class State:
     def checked(self, bucket: int) -> Part | None:
         """The bucket's part, if it is not empty. A stored one is read too, so that damage shows."""
         if part := self.unchanged(bucket):
-            self.snapshots.data(part)
-            return part
+            with suppress(Replaced):
+                self.snapshots.data(part)
+                return part
         return describe(bucket, data) if (data := self.text(bucket).encode()) else None
 
     def texts(self) -> Iterator[str]:
@@ -74,8 +81,21 @@ class State:
         commit = self.journal.commit_at(self.sequence) if _stale(self.start, self.sequence, KEPT_CHANGES) else None
         if not commit or commit.last != self.sequence:
             return self
-        self.snapshots.add(self.snapshot(commit))
+        with suppress(Replaced):
+            self.snapshots.add(self.snapshot(commit))
         return State(self.journal, self.sequence) if self.snapshots.has(self.sequence) else self
+
+    def _begin(self, start: Snapshot | None) -> None:
+        self.start, self._parts = start, {part.bucket: part for part in start.parts} if start else {}
+        try:
+            self._rows = rows_between(self.journal, start.sequence if start else 0, self.sequence)
+        except Pruned as error:
+            self._begin_anew(error)
+
+    def _begin_anew(self, cause: Exception) -> None:
+        if (start := self.snapshots.latest(self.sequence)) == self.start:
+            raise cause
+        self._begin(start)
 
 
 def fresh_snapshot(journal: Journal, stale_changes: int = 0) -> Snapshot | None:

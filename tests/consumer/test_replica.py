@@ -4,12 +4,12 @@ import shutil
 import pytest
 
 from shared.changesets import ChangeSet
-from shared.errors import BadInput, Diverged
+from shared.errors import BadInput, Diverged, Outage
 from shared.stores.connect import connect
 from shared.stores.endpoint import Endpoint
 from shared.stores.writer import send_all
 from shared.vocabulary import DE, HISTORY_GRAPH, POSITIONS
-from tests.support.data import EX, contents, deleting, inserting, quad
+from tests.support.data import EX, contents, deleting, inserting, quad, typed
 from tests.support.following import call, history_numbers, sync
 
 
@@ -133,6 +133,28 @@ def test_graphs_of_a_store_that_takes_the_place_of_the_first_are_not_ours(source
     send_all(consumer.embedded.inserts([quad("local")]))
     assert sync(consumer) == {quad(), quad(graph="h"), quad("local")}
     assert consumer.follower.replica.ownership.graphs() == {f"<{EX}g>": False, f"<{EX}h>": True}
+
+
+@pytest.mark.guarantee(5)
+@pytest.mark.parametrize("local", [[], [quad("local")]])
+def test_a_store_that_is_wiped_during_a_write_stays_ours_unless_others_write_too(source, monkeypatch, local):
+    producer = source()
+    consumer = producer.consumer()
+    producer.record(inserting(quad()))
+    sync(consumer)
+    producer.record(inserting(quad("b", value=typed("01", "integer"))))
+    write = (replica := consumer.follower.replica).write
+
+    def wiped_first(phases):
+        consumer.embedded.oxigraph.clear()
+        send_all(consumer.embedded.inserts(local))
+        return write(phases)
+
+    with monkeypatch.context() as patch, pytest.raises(Outage, match="lost data"):
+        patch.setattr(replica, "write", wiped_first)
+        sync(consumer)
+    assert sync(consumer) == {quad(), quad("b", value=1), *local}
+    assert replica.ownership.graphs() == {f"<{EX}g>": not local}
 
 
 def test_a_restored_store_stays_ours(source):

@@ -376,3 +376,12 @@ def test_a_store_restored_to_before_the_cut_heals_by_itself(pair):
 
     assert sync(consumer) == right == {*DATA[6:], quad("new")}
     assert verify(consumer) == ("equal", {})
+
+
+@pytest.mark.guarantee(10)
+def test_verify_gets_through_when_the_producer_prunes_past_the_replica(pair, monkeypatch):
+    producer, consumer = pair()
+    producer.prune(producer.record(deleting(DATA[0])))
+    monkeypatch.setattr(consumer.folder, "service_url", lambda: "running")
+    monkeypatch.setattr(consumer.stopping, "wait", lambda _: consumer.follower.poll() and False)
+    assert verify(consumer) == ("equal", {})

@@ -2,6 +2,7 @@
 """Against real ActiveMQ and PostgreSQL. RMap is a stand-in."""
 
 import contextlib
+import io
 import random
 import sqlite3
 import threading
@@ -16,11 +17,14 @@ need_extra("deposit", "stomp")
 
 from consumer.deposit.activemq import REASON
 from consumer.deposit.records import Deposit
+from consumer.deposit.registry import Attempt
 from consumer.deposit.targets import RMapTarget
 from consumer.queues.messages import Message
 from deltasync.demo.activemq import disco, harvested
+from shared.backup import archive, recovery
 from shared.disco import DEFAULT_TYPE
 from shared.errors import Outage
+from shared.service.folder import DataFolder
 from tests.support.oversized import chained_terms
 from tests.support.programs import free_port, wait_for
 from tests.support.rmap import HANG_UP, RMap
@@ -288,3 +292,26 @@ def test_a_disco_that_exhausts_the_parser_fails_alone(depositor, queues, source)
     work_off(worker := depositor(producer=producer.url, deposit_token=producer.node.folder.token("deposit", None)))
     assert counts(worker) == {"created": 1, "failed": 1}
     assert "the terms of its @context" in reasons(worker)[0]
+
+
+@pytest.mark.guarantee(6)
+def test_a_create_in_doubt_whose_message_is_gone_is_resolved_through_the_next(depositor, queues, rmap):
+    rmap.before = once(HANG_UP)
+    queues.send(harvested(disco("1"), A, 1))
+    work_off(worker := depositor())
+    worker.aside.remove("deposit")
+    queues.send(harvested(disco("2"), A, 2))
+    work_off(worker)
+    assert worker.resolve(worker.aside.items()[0].id, None)
+    assert [disco("2")] in rmap.histories()
+
+
+def test_a_backup_has_the_whole_registry(depositor, tmp_path):
+    worker, records = depositor(), [f"urn:r:{number}" for number in range(450)]
+    with worker.registry.turn():
+        worker.registry.write([Attempt(record, record, 1, None, "rmap:x") for record in records])
+    worker.save_settings()
+    archive.write(worker.folder, worker.database, saved := io.BytesIO())
+    flags = dict.fromkeys(["same_log", "new_log", "force"], False)
+    recovery.restore(DataFolder(tmp_path / "again"), io.BytesIO(saved.getvalue()), {}, **flags)
+    assert depositor("again").registry.latest(records) == dict.fromkeys(records, (1, "rmap:x"))

@@ -8,12 +8,12 @@ from tests.support.workers import need_extra, new_activemq
 
 need_extra("deposit", "stomp")
 
-from consumer.deposit.activemq import resend
+from consumer.deposit.activemq import SourceQueues, resend
 from consumer.deposit.connection import Login
 from consumer.deposit.names import addresses
 from deltasync.demo.activemq import harvested
 from shared.errors import Outage
-from tests.support.programs import need
+from tests.support.programs import need, wait_for
 
 BROKER = """<beans xmlns="http://www.springframework.org/schema/beans" xmlns:xsi="http://www.w3.org/2001/XMLSchema-instance"
   xsi:schemaLocation="http://www.springframework.org/schema/beans http://www.springframework.org/schema/beans/spring-beans.xsd
@@ -24,6 +24,7 @@ BROKER = """<beans xmlns="http://www.springframework.org/schema/beans" xmlns:xsi
     </simpleAuthenticationPlugin>
     <authorizationPlugin><map><authorizationMap><authorizationEntries>
       <authorizationEntry queue="a.error" read="all" write="all" admin="all"/>
+      <authorizationEntry queue="b.disco" read="all" write="all" admin="all"/>
     </authorizationEntries></authorizationMap></map></authorizationPlugin>
   </plugins>
   <transportConnectors><transportConnector uri="URL"/></transportConnectors>
@@ -52,3 +53,15 @@ def test_tls_a_login_and_a_queue_that_may_not_be_written(tmp_path, monkeypatch):
         with pytest.raises(Outage, match="not authorized"):
             resend(broker.login, ["a.error"])
         assert [message.body for message in broker.drain("a.error")] == [body]
+
+        broker.send([("b.disco", harvested(b"fails"))])
+        with closing(SourceQueues(broker.login, ["b.disco"])) as queue:
+
+            def fail():
+                queue.acknowledge({message.key: "why" for message in wait_for(queue.take)})
+
+            for _ in range(2):
+                with pytest.raises(Outage, match=r"not authorized .*b\.error"):
+                    fail()
+            fail()
+        assert broker.drain("b.disco") == []

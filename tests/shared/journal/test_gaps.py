@@ -7,6 +7,7 @@ from hypothesis import given, settings
 
 from shared.database import Database
 from shared.journal import blocks, buckets, gaps, tables
+from shared.journal.buckets import BUCKETS
 from shared.journal.journal import Journal, Pruned
 from shared.journal.parts import pushed_in, quads_in
 from shared.journal.state import State, difference, fresh_snapshot, state_at
@@ -103,3 +104,17 @@ def test_buckets_keep_their_order_on_disk(monkeypatch):
     assert on_disk._spills
     assert [on_disk[each] for each in range(buckets.BUCKETS)] == [in_memory[each] for each in range(buckets.BUCKETS)]
     assert sorted(each for bucket in range(buckets.BUCKETS) for each in on_disk[bucket]) == sorted(quads)
+
+
+@pytest.mark.guarantee(10)
+def test_a_state_is_read_to_its_end_though_prunings_replace_its_snapshot(node):
+    journal, quads = node("producer").journal, [quad(f"s{number}", value=number) for number in range(60)]
+    ends = [record(journal, inserting(*quads)).sequence]
+    ends += [record(journal, deleting(*quads[start : start + 10])).sequence for start in (0, 10, 20)]
+    gaps.prune(journal, ends[0])
+    state, read = State(journal, ends[-1]), []
+    for bucket in range(BUCKETS):
+        if bucket in (1, 300, 600):
+            gaps.prune(journal, ends[1 + bucket // 300])
+        read += quads_in(state.text(bucket))
+    assert sorted(read) == sorted(quads[30:])

@@ -1,13 +1,11 @@
 """The client side of HTTP: sessions, and what a failure means."""
 
 import re
-import socket
 import ssl
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from ipaddress import IPv6Address, ip_address, ip_network
 from typing import Any, TypeVar
 from urllib.parse import SplitResult, urlsplit
 
@@ -17,6 +15,7 @@ import urllib3
 from shared import tls
 from shared.answers import bound
 from shared.errors import BadInput, DeltasyncError, Outage, Refused
+from shared.networks import public_address
 from shared.service.settings import ClientSettings
 
 T = TypeVar("T")
@@ -27,14 +26,6 @@ RESOLVED_SECONDS = 5.0
 # A server that turns a client's certificate down may close before its alert is read.
 _TURNED_DOWN = (ssl.SSLError, urllib3.exceptions.SSLError, ConnectionResetError, BrokenPipeError)
 _UNSENDABLE = re.compile(r"[\r\n]|[^\x00-\xff]")
-# Loopback, private, link-local, and the shared range that overlay networks use. Any other address counts as public.
-_PRIVATE = [
-    ip_network(network)
-    for network in (
-        *("0.0.0.0/32", "127.0.0.0/8", "10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "169.254.0.0/16"),
-        *("100.64.0.0/10", "::/127", "fc00::/7", "fe80::/10"),
-    )
-]
 
 
 def check_url(url: str) -> str:
@@ -113,14 +104,9 @@ class Session(requests.Session):
 
 def _public_address(host: str) -> str | None:
     try:
-        found = socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)
-    except (OSError, UnicodeError) as error:
+        return public_address(host)
+    except OSError as error:
         raise requests.ConnectionError(error) from error
-    for address in (ip_address(each[4][0]) for each in found):
-        plain = (isinstance(address, IPv6Address) and address.ipv4_mapped) or address
-        if not any(plain in network for network in _PRIVATE):
-            return str(plain)
-    return None
 
 
 def new_session(url: str, token: str | None = None, client: ClientSettings | None = None) -> Session:

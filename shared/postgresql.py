@@ -2,15 +2,17 @@
 
 import hashlib
 import logging
+import os
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
 import sqlalchemy as sql
 
 from shared.errors import BadInput, DeltasyncError, Outage
+from shared.networks import public_address
 
 log = logging.getLogger(__name__)
 
@@ -49,8 +51,21 @@ def engine_for(location: str) -> sql.Engine:
         )
     except ImportError:
         raise DeltasyncError("--database needs the PostgreSQL driver: install deltasync's extra `postgresql`") from None
+    sql.event.listen(engine, "do_connect", lambda _, __, ___, options: options.update(tls_for(options)))
     sql.event.listen(engine, "connect", _configure)
     return engine
+
+
+def tls_for(options: Mapping[str, Any]) -> dict[str, str]:
+    """Unless told otherwise, libpq goes on in plain text where a server has no TLS. Passwords and tokens would too."""
+    if "sslmode" in options or "service" in options or os.environ.keys() & {"PGSSLMODE", "PGSERVICE"}:
+        return {}
+    hosts = str(options.get("hostaddr") or options.get("host") or os.environ.get("PGHOST", "")).split(",")
+    for host in hosts:
+        with suppress(OSError):  # the driver says what is wrong with the name
+            if host and host[0] not in "/@" and public_address(host):
+                return {"sslmode": "require"}
+    return {}
 
 
 def _configure(connection: Any, _: Any) -> None:
@@ -73,7 +88,7 @@ def lock_number(name: str) -> str:
 def own_connection(engine: sql.Engine) -> Any:
     """One outside the pool."""
     arguments, options = engine.dialect.create_connect_args(engine.url)
-    return engine.dialect.connect(*arguments, **options, autocommit=True)
+    return engine.dialect.connect(*arguments, **options, **tls_for(options), autocommit=True)
 
 
 class SessionLock:

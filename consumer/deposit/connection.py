@@ -14,6 +14,7 @@ from stomp.exception import StompException
 from consumer.deposit.names import Address
 from shared.errors import Outage
 from shared.http import CONNECT_SECONDS
+from shared.networks import public_address
 
 ANSWER_SECONDS = 60
 PREFETCH = 200
@@ -38,9 +39,18 @@ class Login:
     user: str | None = None
     password: str | None = field(default=None, repr=False)
     heartbeat: float = 10
+    allow_plain: bool = False
 
     def __str__(self) -> str:
         return ", ".join(map(str, self.addresses))
+
+    def guard(self, address: Address) -> None:
+        plain = (self.password or address.password) and not (address.tls or self.allow_plain)
+        if plain and (public := public_address(address.host)):
+            raise PermissionError(
+                f"no password is sent without TLS to the public address {public}. "
+                "Use stomp+ssl://, or give --allow-plain-http"
+            )
 
     def connect(self) -> "Connection":
         for address in self.addresses[:-1]:
@@ -79,6 +89,7 @@ class Connection:
             self._stomp.set_ssl(place)
         self._stomp.set_listener("worker", self)  # by name after `protocol-listener`, which sets the heartbeat up
         with self._talking():
+            login.guard(address)
             self._stomp.connect(login.user or address.user, login.password or address.password)
             self._wait(lambda: self._connected, CONNECT_SECONDS)
         # ActiveMQ allows no grace: it drops a client whose heartbeat is a moment late.

@@ -49,7 +49,13 @@ class DepositWorker(QueueWorker):
         if settings.heartbeat <= 0:
             raise BadInput("--heartbeat must be more than 0")
         addresses = names.addresses(settings.broker or defaults.BROKER)
-        self.login = Login(addresses, settings.broker_user, settings.broker_password, settings.heartbeat)
+        self.login = Login(
+            addresses,
+            settings.broker_user,
+            settings.broker_password,
+            settings.heartbeat,
+            settings.client.allow_plain_http,
+        )
         self.sources = names.source_queues(settings.queue or defaults.QUEUE)
         target = _target(settings)
         self._other_database = database_at(

@@ -15,7 +15,7 @@ class ClientSettings:
     tls_ca: Path | None = setting("Trust this CA for the services that are called.", None, metavar="FILE")
     tls_client_cert: Path | None = setting("Present this certificate to them.", None, metavar="FILE")
     tls_client_key: Path | None = setting("Its key, if that is a file of its own.", None, metavar="FILE")
-    allow_plain_http: bool = setting("Send tokens over plain HTTP to public addresses too.", False)
+    allow_plain_http: bool = setting("Send tokens and passwords without TLS to public addresses too.", False)
 
 
 @dataclass(kw_only=True)

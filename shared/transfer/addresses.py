@@ -7,7 +7,7 @@ from pathlib import Path
 from urllib.parse import SplitResult, quote, unquote, urlsplit
 
 from shared.errors import BadInput, NotFound
-from shared.transfer.endpoints import NAME, Endpoints, Options
+from shared.transfer.endpoints import NAME, Endpoints, Options, guard
 from shared.transfer.local import Local
 from shared.transfer.places import printable
 from shared.transfer.rclone import Rclone
@@ -39,7 +39,7 @@ def is_path(address: str) -> bool:
 
 
 def locate(address: str, run: Run) -> Place:
-    """Checks the form of an address, and contacts nothing."""
+    """Checks the form of an address, and connects to nothing."""
     if not address or "\0" in address:
         raise BadInput("the address is empty or holds a NUL")
     if is_path(address):
@@ -59,6 +59,7 @@ def locate(address: str, run: Run) -> Place:
             f"there is no endpoint called {name!r} (see `deltasync endpoints list`); "
             "write user@host:path for an ssh host, or start with ./ for a local path"
         )
+    guard(name, sections)
     options = sections[name]
     if options["type"] == "rsync":
         return _rsync(options, path, run)

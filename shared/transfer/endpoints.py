@@ -7,13 +7,14 @@ import fcntl
 import os
 import re
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from shared.disk import replacing
 from shared.errors import BadInput, NotFound, Refused
 from shared.limits import MB, SETTINGS_FILE_BYTES
+from shared.networks import public_address
 from shared.transfer.child import environment, program
 from shared.transfer.settings import EndpointSettings
 
@@ -119,6 +120,29 @@ class Endpoints:
                 parser.write(codecs.getwriter("utf-8")(file))
         finally:
             os.close(folder)
+
+
+def guard(name: str, sections: Mapping[str, Options]) -> None:
+    """Refuses an endpoint, or one that it wraps, whose secret would go to a public address in plain text."""
+    options = sections[name]
+    if (inner := options.get("remote", "").partition(":")[0]) in sections.keys() - {name}:
+        guard(inner, {key: each for key, each in sections.items() if key != name})
+    if options["type"] == "ftp":
+        plain = not (_is_on(options, "tls") or _is_on(options, "explicit_tls"))
+    else:
+        plain = options["type"] in ("http", "webdav") and options.get("url", "").lower().startswith("http:")
+    if plain and any(is_secret(key) and value for key, value in options.items()) and not _is_on(options, "allow_plain"):
+        with contextlib.suppress(OSError):  # the transfer says what is wrong with the name
+            if public := public_address(_host(options)):
+                way = "explicit_tls=true" if options["type"] == "ftp" else "an https:// url"
+                raise BadInput(
+                    f"the endpoint {name!r} would send its secret without TLS to the public address {public}; "
+                    f"give it {way}, or allow_plain=true"
+                )
+
+
+def _is_on(options: Options, key: str) -> bool:
+    return options.get(key, "").lower() in ("true", "t", "1")
 
 
 def _host(options: Options) -> str:

@@ -12,7 +12,8 @@ class Tally:
     def __init__(self, database: Database, notes: Notes, name: str) -> None:
         self._database, self._notes, self._name = database, notes, name
         self._unsaved: Counter[str] = Counter()
-        self._lock = threading.Lock()
+        self._lock = threading.Lock()  # never held across a write, since `add` may be called inside one
+        self._saving = threading.Lock()
 
     def add(self, counts: Mapping[str, int]) -> None:
         if counts:
@@ -20,12 +21,15 @@ class Tally:
                 self._unsaved.update(counts)
 
     def counts(self) -> dict[str, int]:
-        with self._lock:
+        with self._saving, self._lock:
             return dict(Counter(self._notes.get(self._name, {})) + self._unsaved)
 
     def save(self) -> None:
-        if self._unsaved:
+        with self._saving:
             with self._lock:
+                counts = self._unsaved.copy()
+            if counts:
                 with self._database.write():
-                    self._notes.set(self._name, Counter(self._notes.get(self._name, {})) + self._unsaved)
-                self._unsaved.clear()
+                    self._notes.set(self._name, Counter(self._notes.get(self._name, {})) + counts)
+                with self._lock:
+                    self._unsaved -= counts

@@ -60,6 +60,10 @@ class Repository:
                 file.refs = [self._ref(SerializedDatasetRef.model_validate_json(notice.sidecar))]
             except Exception as error:
                 raise BadInput(f"its rubin_sidecar is no DatasetRef: {reason_for(error)}") from None
+            # The Butler makes the file's path of these.
+            for name in map(str, (file.refs[0].run, *file.refs[0].dataId.required_values)):
+                if ".." in name.split("/") or name.startswith("/"):
+                    raise BadInput(f"its rubin_sidecar has {name!r}, which would lead out of the repository")
         return file
 
     def inside(self, file: File) -> bool:

@@ -68,6 +68,9 @@ def test_one_bad_message_is_named_and_costs_few_calls(ingester, site):
         (changed(sound, scope="other"), "no topic SITE-other", 1),
         (changed(sound, dst__url=f"file:///x/{RUCIO}a.yaml"), "does not start with the rucio_prefix", 1),
         (changed(sound, dst__url=f"{RUCIO}%2e%2e/ingestd.yml"), "no file below the fs_prefix", 1),
+        (site.product(999, run="../../out"), "out of the repository", 1),
+        (site.product(999, run=str(site.folder / "out")), "out of the repository", 1),
+        (site.product(999, instrument=".."), "out of the repository", 1),
         (changed(sound, bytes=3), "the message says 3", 1),
         (changed(sound, checksum__adler="1"), "Adler-32", 1),
         (changed(sound, checksum__md5="0" * 32, checksum__adler="None"), "MD5", 1),
@@ -79,7 +82,7 @@ def test_one_bad_message_is_named_and_costs_few_calls(ingester, site):
         sizes.clear()
         (found,) = worker.handle(batch(*good[: len(good) // 2], bad, *good[len(good) // 2 :])).values()
         assert (reason in found, len(sizes) <= calls) == (True, True), (found, sizes)
-    assert counts(worker) == {"ingested": (total := 1 + 11 * 2 + 3 * 49), "failed": 14}
+    assert counts(worker) == {"ingested": (total := 1 + 14 * 2 + 3 * 49), "failed": 17}
     assert len(site.butler.query_datasets("note", "demo/run")) == total
 
 

@@ -5,6 +5,7 @@ So each change, and nothing else, ends in a full stop and a line feed.
 """
 
 import hashlib
+import re
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from functools import lru_cache
@@ -20,6 +21,7 @@ Row = str  # "A " or "D ", then a quad
 UPDATE_MARK = " # update\n"
 NO_HASH = "0" * 64
 WHOLE_VIEW = "all"
+_split_rows = re.compile(rf" \.(?:\n|{UPDATE_MARK})").split
 
 
 class Position(Struct, frozen=True):
@@ -102,7 +104,7 @@ def update(old: Quad, new: Quad) -> str:
 
 
 def rows_of(text: str) -> list[Row]:
-    return text.replace(UPDATE_MARK, "\n").split(" .\n")[:-1]
+    return _split_rows(text)[:-1]
 
 
 def rows_in(runs: Iterable[Run]) -> list[Row]:

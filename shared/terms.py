@@ -101,7 +101,12 @@ def graph_of(quad: Quad) -> Term:
 
 
 def graphs_of(quads: Iterable[Quad]) -> set[Term]:
-    return {quad[quad.rfind(" ") + 1 :] for quad in quads}
+    graphs, ending = set(), "\n"
+    for quad in quads:
+        if not quad.endswith(ending):
+            ending = quad[quad.rfind(" ") :]
+            graphs.add(ending[1:])
+    return graphs
 
 
 def to_json(term: Term) -> dict[str, str]:

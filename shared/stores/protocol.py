@@ -70,8 +70,12 @@ def as_turtle(statements: Sequence[str]) -> str:
 
 def by_graph(quads: Sequence[Quad]) -> dict[Term, list[Quad]]:
     graphs: dict[Term, list[Quad]] = {}
+    ending = "\n"
     for quad in quads:
-        graphs.setdefault(quad[quad.rfind(" ") + 1 :], []).append(quad)
+        if not quad.endswith(ending):
+            ending = quad[quad.rfind(" ") :]
+            append = graphs.setdefault(ending[1:], []).append
+        append(quad)
     return graphs
 
 

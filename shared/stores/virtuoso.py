@@ -10,18 +10,20 @@ from urllib.parse import urlencode, urlsplit
 from shared.errors import Refused
 from shared.limits import MB
 from shared.stores.endpoint import RESULTS, Endpoint
-from shared.stores.protocol import Batch, as_nquads, as_triples, as_turtle, as_update, batches, by_graph
+from shared.stores.protocol import Batch, as_nquads, as_turtle, as_update, batches, by_graph
 from shared.stores.sparql import SparqlStore, deletion_order
 from shared.terms import RDF, XSD, Quad, Term
 from shared.vocabulary import POSITIONS
 
 log = logging.getLogger(__name__)
 
-LOAD_QUADS = 15_000
+LOAD_QUADS = 40_000
 LOAD_STATEMENTS = 6000
-LOAD_CHARACTERS = 5 * MB
+LOAD_CHARACTERS = 9 * MB
 DELETE_QUADS = 1000
 FEWEST_LOADED = 20  # where each graph takes a request of its own, smaller ones are quicker together in SPARQL
+FEWEST_APART = 3000  # with this many, a graph is quicker in Turtle than among the others in N-Quads
+LONGEST_NAME = 450  # of a graph in the URL, where Virtuoso cuts a long one short
 
 _DAY = r"[12][0-9]{3}-(?:0[1-9]|1[0-2])-(?:0[1-9]|[12][0-9]|3[01])"
 _ZONE = r"(?:Z|[+-](?:0[0-9]|1[0-3]):[0-5][0-9])?"
@@ -57,6 +59,19 @@ def loads_alike(quad: Quad) -> bool:
     return not datatype.startswith(_KNOWN_TO_VIRTUOSO)
 
 
+def _by_subject(graph: Term, quads: Sequence[Quad]) -> str:
+    """Turtle that does not repeat a subject, which the loader would parse and look up again."""
+    pieces: list[str] = []
+    subject, start, end = "\n", 0, -len(graph)
+    for quad in quads:
+        if quad.startswith(subject):
+            pieces += ";", quad[start:end]
+        else:
+            subject = quad[: (start := quad.index(" ") + 1)]
+            pieces += ".\n", quad[:end]
+    return as_turtle([*pieces[1:], ".\n"])  # 7.2.5 guesses the syntax, and knows it by the prefixes
+
+
 class VirtuosoStore(SparqlStore):
     """Finds out by trying what this server allows: the loader at all, and several graphs in one request."""
 
@@ -72,25 +87,21 @@ class VirtuosoStore(SparqlStore):
         self.name = "Virtuoso" if self.fast_path else "Virtuoso, without its Graph Store route"
 
     def inserts(self, quads: Sequence[Quad]) -> Iterator[Batch]:
+        if not self.fast_path:
+            yield from super().inserts(quads)
+            return
         compiled: list[Quad] = []
-
-        def loaded(some: Sequence[Quad]) -> list[Quad]:
-            alike: list[Quad] = []
+        mixed: list[Quad] = [] if self.many_graphs else compiled
+        for graph, some in by_graph(quads).items():
+            loaded: list[Quad] = []
             for quad in some:
-                (alike if self.fast_path and loads_alike(quad) else compiled).append(quad)
-            return alike
-
+                (loaded if "^" not in quad or loads_alike(quad) else compiled).append(quad)
+            if len(loaded) >= (FEWEST_APART if self.many_graphs else FEWEST_LOADED) and len(graph) < LONGEST_NAME:
+                yield from batches(partial(self._load_triples, graph), loaded, LOAD_QUADS, LOAD_CHARACTERS)
+            else:
+                mixed += loaded
         if self.many_graphs:
-            for start in range(0, len(quads), LOAD_QUADS):  # the store works on one while the next is sorted out
-                yield from batches(
-                    self._load_quads, loaded(quads[start : start + LOAD_QUADS]), LOAD_QUADS, LOAD_CHARACTERS
-                )
-        else:
-            for graph, some in by_graph(loaded(quads)).items():
-                if len(some) < FEWEST_LOADED:
-                    compiled += some
-                else:
-                    yield from batches(partial(self._load_triples, graph), some, LOAD_QUADS, LOAD_CHARACTERS)
+            yield from batches(self._load_quads, mixed, LOAD_QUADS, LOAD_CHARACTERS)
         yield from super().inserts(compiled)
 
     def deletes(self, quads: Sequence[Quad]) -> Iterator[Batch]:
@@ -124,7 +135,7 @@ class VirtuosoStore(SparqlStore):
         self._load(POSITIONS, as_nquads(quads), "application/n-quads")  # each quad names its own graph
 
     def _load_triples(self, graph: Term, quads: Sequence[Quad]) -> None:
-        self._load(graph, as_triples(graph, quads))
+        self._load(graph, _by_subject(graph, quads))
 
     def _load(self, graph: Term, text: str, media_type: str = "text/turtle") -> None:
         url = f"{self._loader}?{urlencode({'graph': graph[1:-1]})}"

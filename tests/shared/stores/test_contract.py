@@ -5,6 +5,7 @@ import random
 import pytest
 
 from shared.errors import Outage, Refused
+from shared.stores import virtuoso
 from shared.stores.connect import connect
 from shared.stores.endpoint import Endpoint
 from shared.stores.protocol import as_update, emptiness
@@ -160,3 +161,33 @@ def test_a_cleared_graph_has_nothing_left_in_any_index(tmp_path):
             send_all(old.inserts([quad(f"s{start + each}", "p", chance.choice(values)) for each in range(100)]))
         old.clear(f"<{EX}g>")
         assert old.select(f"SELECT * {{ GRAPH <{EX}g> {{ ?s <{EX}p> ?o }} }}") == []
+
+
+@pytest.mark.guarantee(4)
+@pytest.mark.parametrize("apart", [1, 10**6])
+def test_the_loader_keeps_every_iri_as_sparql_does(each_virtuoso, monkeypatch, apart):
+    monkeypatch.setattr(virtuoso, "FEWEST_APART", apart)
+    tails = ["a/../b", "a/./b", "a//b", "é😀", "%41%20", "a+b&c=d;e", "a?x#", "a'b", "a/..", "x" * 1500]
+    names = [*(f"<{EX}{tail}>" for tail in tails), "<urn:x:y>", "<http:x>", "<HTTP://Example.org>", "<x:>", "<xsd:a>"]
+    writer = StoreWriter(lambda: connect(Endpoint(each_virtuoso.url)))
+    elsewhere = [(name, f"<{EX}graphs/{number}>") for number, name in enumerate(names)]  # the graph is the base IRI
+    for name, graph in [*zip(names, names, strict=True), *elsewhere, (f"<{EX}a>", f"<{EX}{'x' * 12_000}>")]:
+        quads = [f"{subject} {name} {name} {graph}" for subject in (name, f"<{EX}s>")]
+        quads += [quad(name, value=value, graph=graph) for value in range(20)]
+        held = f"SELECT * WHERE {{ GRAPH {graph} {{ ?s ?p ?o }} }}"
+        assert writer.insert(quads) == {}, name
+        loaded = sorted(map(str, writer.store.select(held)))
+        assert (len(loaded), writer.delete(quads), writer.store.select(held)) == (len(quads), {}, []), name
+        writer.store.endpoint.update(as_update("INSERT", quads))
+        assert sorted(map(str, writer.store.select(held))) == loaded, name
+
+
+def test_a_load_may_begin_with_a_very_long_statement(each_virtuoso):
+    found = connect(Endpoint(each_virtuoso.url))
+    send_all(
+        found.inserts(texts := [quad(value=literal("x" * (100_000 >> half)), graph="h") for half in range(17)] * 2)
+    )
+    assert contents(found) == set(texts)
+    send_all(found.inserts([quad(value=number) for number in range(30_000)]))
+    (row,) = found.select(f"SELECT (SUM(?o) AS ?sum) WHERE {{ GRAPH <{EX}g> {{ ?s ?p ?o }} }}")
+    assert row["sum"].split('"')[1] == str(sum(range(30_000)))

@@ -112,7 +112,7 @@ def rows_in(runs: Iterable[Run]) -> list[Row]:
 
 
 def count_changes(text: str) -> int:
-    return text.count(".\n")
+    return text.count("\n") - text.count(UPDATE_MARK)
 
 
 def chain(previous: str, first: int, last: int, time: int, origin: str, digest: str) -> str:

@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 ANSWER_SECONDS = 30
 CHUNK_CHARACTERS = 1 << 17
-HELD_CHARACTERS = 8 << 20
+HELD_CHARACTERS = 16 << 20
 
 
 class ViewChanged(Diverged):

@@ -18,6 +18,7 @@ from shared.limits import QUAD_BYTES
 
 MEDIA_TYPE = "application/rdf-patch"
 PAGE_CHANGES = 20_000
+PAGE_BLOCKS = 32
 
 _POSITION = r"<urn:deltasync:([0-9a-f]{32}):([0-9]{1,18}):([0-9a-f]{64})>"
 _HEADER = re.compile(rf'H id {_POSITION} \.\nH prev {_POSITION} \.\nH view "(\w+)" \.\nH full "([01])" \.\nTX \.\n')
@@ -39,9 +40,14 @@ class Header:
 
 
 def plan(journal: Journal, start: Position, view: View) -> Header:
-    """Pages end with the commit that holds a multiple of `PAGE_CHANGES`, so all readers soon ask for the same ones."""
+    """Pages end with the commit that holds a multiple of `PAGE_CHANGES`, so all readers soon ask for the same ones.
+
+    Long values end one earlier, since a reader holds a whole page before it uses any of it.
+    """
     head = journal.head()
     boundary = (start.sequence // PAGE_CHANGES + 1) * PAGE_CHANGES
+    if head.sequence - start.sequence > PAGE_BLOCKS:
+        boundary = journal.end_of_blocks(start.sequence, boundary, PAGE_BLOCKS)
     commit = journal.commit_at(boundary) if boundary <= head.sequence else None
     return Header(start, Position(journal.id, commit.last, commit.hash) if commit else head, view.id, bool(commit))
 

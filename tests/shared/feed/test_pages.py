@@ -43,6 +43,15 @@ def test_pages_from_any_position_give_what_the_view_sees(journal, monkeypatch, v
         assert found == [each for each in everything if view.sees(each[1].graph)]
 
 
+def test_long_values_end_a_page_early_and_for_good(journal, monkeypatch):
+    monkeypatch.setattr(pages, "PAGE_BLOCKS", 2)
+    for number in range(9):
+        record(journal, inserting(quad(value=f'"{number}{"x" * 100_000}"')))
+    header, _ = read(first := page(journal))
+    record(journal, inserting(quad(value=f'"{"y" * 300_000}"')))
+    assert (header.end.sequence, header.full, page(journal) == first) == (6, True, True)
+
+
 def test_a_page_is_rdf_patch_to_another_reader(journal):
     record(journal, inserting(quad(value='"a\\nb"@en'), quad("b", value=1)))
     record(journal, deleting(quad("b", value=1)), inserting(quad("b", value=2)))

@@ -10,9 +10,9 @@ from itertools import islice
 from benchmarks.baseline import baseline, history_baseline, send
 from benchmarks.measuring import catch_up, cpu_seconds, cpu_since, run, say, up_to
 from deltasync.demo.processes import wait_until
-from deltasync.demo.workload import Workload, delta_json
+from deltasync.demo.workload import Workload
 from deltasync.reach import Service
-from shared.changesets import ChangeSet
+from shared.changesets import ChangeSet, delta_json
 from shared.stores.endpoint import Endpoint
 from shared.stores.protocol import as_update
 from tests.support.data import quad

@@ -17,7 +17,8 @@ import requests
 from benchmarks.history import fill, timed
 from benchmarks.measuring import peak_memory
 from deltasync.demo.processes import wait_until
-from deltasync.demo.workload import Workload, delta_json
+from deltasync.demo.workload import Workload
+from shared.changesets import delta_json
 from shared.feed.client import FeedClient
 from shared.http import new_session
 from tests.support.balancer import balancing

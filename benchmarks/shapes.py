@@ -15,9 +15,9 @@ import msgspec
 import pyoxigraph
 
 from benchmarks.measuring import catch_up, peak_memory, run, say, up_to
-from deltasync.demo.workload import Workload, delta_json
+from deltasync.demo.workload import Workload
 from shared.changes import rows_of
-from shared.changesets import ChangeSet, changes_of
+from shared.changesets import ChangeSet, changes_of, delta_json
 from shared.replay.netting import net
 from shared.stores.endpoint import Endpoint
 from shared.stores.protocol import as_nquads, as_update, batches

@@ -24,7 +24,7 @@ SERVICES = {
     "consumer": ("consumer.service:Consumer", "consumer.settings:ConsumerSettings"),
     "deposit": ("consumer.deposit.service:DepositWorker", "consumer.deposit.settings:DepositSettings"),
     "ingestd": ("consumer.ingest.service:IngestWorker", "consumer.ingest.settings:IngestSettings"),
-    "archive": ("deltasync.archive.service:ArchiveNode", "shared.dpn.settings:ArchiveSettings"),
+    "archive": ("deltasync.archive:ArchiveNode", "shared.dpn.settings:ArchiveSettings"),
 }
 
 

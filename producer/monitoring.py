@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 
 from shared.monitoring.checks import check_folder
 from shared.monitoring.findings import Finding
-from shared.monitoring.store_checks import check_answers, check_row_cap
 from shared.monitoring.times import since
 from shared.wording import counted, duration
 
@@ -33,19 +32,8 @@ def attach(producer: "Producer") -> None:
     producer.reporters.append(webhooks.status)
     producer.monitor.savers.append(webhooks.save)
     producer.monitor.checks["webhooks"] = webhooks.check
-    producer.monitor.checks["source"] = partial(_check_source, producer)
     if folder := producer.settings.files:
         producer.monitor.checks["files folder"] = partial(check_folder, "files folder", folder, writes=False)
-
-
-def _check_source(producer: "Producer") -> Iterator[Finding]:
-    if not (url := producer.settings.reconcile.source):
-        fix = "Give --source, the SPARQL endpoint of the store that the changes come from."
-        yield Finding("source", "warning", "there is no source, so a webhook that is lost stays lost", fix)
-        return
-    yield (answers := check_answers(endpoint := producer.endpoint(url), "source"))
-    if answers.level == "ok":
-        yield check_row_cap(endpoint, "source row cap")
 
 
 class Webhooks:

@@ -4,9 +4,8 @@ import hashlib
 import uuid
 from collections.abc import Sequence
 from itertools import groupby
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
-import flask
 import sqlalchemy as sql
 from msgspec import Struct
 
@@ -15,14 +14,9 @@ from shared.database import tables
 from shared.journal.draft import Draft
 from shared.journal.gaps import awaited, kept_runs
 from shared.journal.journal import Journal
-from shared.service.web import allow, grant, number
 from shared.terms import Term, iri
 
-if TYPE_CHECKING:
-    from shared.service.node import Node
-
 GRAPHS = "http://mu.semte.ch/graphs/events/"
-INDEX_SECONDS = 60
 END = 1 << 62
 
 Kind = Literal["transfer", "digest", "fixity check", "validation", "replication", "deletion", "ingestion"]
@@ -130,32 +124,6 @@ def update_index(journal: Journal) -> None:
             database.upsert(index, [*rows, {**mark, "event": commit.last}])
             rows = []
     database.upsert(index, [*rows, {**mark, "event": head}])
-
-
-def attach(node: "Node") -> None:
-    """`GET /events`: the service's own events or, with `log=followed`, those of the log that it follows."""
-    node.database.create(index)
-    routes = flask.Blueprint("events", __name__)
-
-    def journals() -> dict[str, Journal]:
-        followed = node.data_journal()
-        return {"own": node.journal} | ({"followed": followed} if followed and followed is not node.journal else {})
-
-    @routes.get("/events")
-    @allow("read")
-    def list_events() -> dict[str, Any]:
-        """List recorded events, oldest first or, with `order=newest`, newest first."""
-        asked = flask.request.args
-        journal = journals().get(asked.get("log", "own"))
-        if not journal or not grant().view.sees(graph_of_log(journal)):
-            return {"events": []}
-        limit = min(number("limit", 100), 1000)
-        about, newest = asked.get("about", ""), asked.get("order") == "newest"
-        after, before = number("after", 0), number("before", END)
-        return {"events": listing(journal, about, after=after, before=before, newest=newest, limit=limit)}
-
-    node.routes.append(routes)
-    node.every(INDEX_SECONDS, "events", lambda: list(map(update_index, journals().values())), first=INDEX_SECONDS)
 
 
 def _key(about: str) -> str:

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 # The workers' services are not among these, since they need extras.
 _WITH_TABLES = (
-    *("producer.service", "consumer.service", "deltasync.archive.service"),
+    *("producer.service", "consumer.service", "deltasync.archive"),
     *("consumer.queues.worker", "consumer.deposit.registry", "consumer.ingest.waiting"),
 )
 

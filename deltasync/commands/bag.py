@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from deltasync.archive.commands import add_commands
+from deltasync.commands.archive import add_commands
 from deltasync.options import Json
 from shared.errors import BadInput
 from shared.wording import counted

@@ -11,7 +11,8 @@ from typing import IO, Any
 
 from deltasync.client import IRI, Client, Literal
 from deltasync.demo.processes import ServiceProcess, wait_until
-from deltasync.demo.workload import Workload, delta_json
+from deltasync.demo.workload import Workload
+from shared.changesets import delta_json
 from shared.errors import NotFound
 from shared.terms import TYPE
 from shared.vocabulary import FILE

@@ -9,9 +9,9 @@ from itertools import islice
 from pathlib import Path
 
 from deltasync.demo.processes import ServiceProcess, wait_until
-from deltasync.demo.workload import Workload, delta_json
+from deltasync.demo.workload import Workload
 from deltasync.reach import Service
-from shared.changesets import ChangeSet
+from shared.changesets import ChangeSet, delta_json
 from shared.readers.admission import Admission
 from shared.readers.files import read_file
 from shared.terms import TYPE

@@ -5,10 +5,8 @@ import uuid
 from collections.abc import Iterator
 from itertools import chain, islice
 
-from shared.changesets import ChangeSet, delta_json
+from shared.changesets import ChangeSet
 from shared.terms import TYPE, XSD, Quad, Term, split_quad
-
-__all__ = ["Workload", "delta_json"]
 
 _WORDS = (
     "council decision harbour permit budget street school annual report meeting north south water bridge market "

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import shared.premis  # noqa: F401  # loaded once, not in each child
 from consumer.dpn import replication
-from deltasync.archive.service import ArchiveNode
+from deltasync.archive import ArchiveNode
 from shared.dpn.client import Client
 from shared.dpn.holdings import Holdings
 from shared.dpn.moving import Mover

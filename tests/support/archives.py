@@ -10,7 +10,7 @@ from werkzeug.serving import make_server
 
 from consumer.dpn.replication import REPLICATION, Replicator
 from consumer.dpn.sync import Sync
-from deltasync.archive.service import ArchiveNode
+from deltasync.archive import ArchiveNode
 from deltasync.reach import Service
 from shared.bag.making import make
 from shared.dpn.settings import ArchiveSettings, BagSettings

@@ -1,7 +1,6 @@
 """Short ways to write quads, and the oracles that tests compare with."""
 
-from deltasync.demo.workload import delta_json
-from shared.changesets import ChangeSet, changes_of
+from shared.changesets import ChangeSet, changes_of, delta_json
 from shared.journal.draft import Draft
 from shared.terms import TYPE, XSD
 from shared.vocabulary import FILE, HISTORY_GRAPH

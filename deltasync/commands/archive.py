@@ -51,7 +51,7 @@ def add_commands(app: typer.Typer, bag: typer.Typer) -> None:
 @with_settings
 def archive(settings: ArchiveSettings) -> None:
     """Run an archive node, which sends, receives and audits bags."""
-    from deltasync.archive.service import ArchiveNode
+    from deltasync.archive import ArchiveNode
     from shared.service import server
 
     server.serve(ArchiveNode, settings)

@@ -68,6 +68,10 @@ class Service:
     def post(self, path: str, body: Any = None) -> Any:
         return self.request("POST", path, json=body or {}).json()
 
+    def require(self, *roles: str) -> None:
+        if (role := self.get("/status")["role"]) not in roles:
+            raise BadInput(f"this command is for the role {' or '.join(roles)}, and that service's role is {role}")
+
     def stream(self, path: str, **query: Any) -> Iterator[bytes]:
         from shared.http import reaching
 

@@ -80,7 +80,7 @@ def test_the_wheel_has_every_file_and_runs_outside_the_checkout(tmp_path):
     assert all((tmp_path / "site" / path.relative_to(ROOT)).exists() for path in files)
     (tmp_path / "a.nt").write_text("<urn:a> <urn:b> <urn:c> .")
     options = {"cwd": tmp_path, "env": environment(PYTHONPATH=str(tmp_path / "site"))}
-    assert "1 changes" in run(*DELTASYNC, "push", "a.nt", "--data", "data", **options)
+    assert "1 change," in run(*DELTASYNC, "push", "a.nt", "--data", "data", **options)
 
 
 def test_only_the_queue_workers_need_an_extra(tmp_path):

@@ -56,5 +56,6 @@ def drop(target: Target, numbers: list[int]) -> None:
 def pending_files(target: Target) -> None:
     """List the files that a consumer or ingestd waits for, with the reasons."""
     with reach(target, writes=False) as service:
+        service.require("consumer", "ingestd")
         files = service.get("/pending-files", limit=1_000_000)["files"]
     print_lines(f"{file['iri']}: {file['reason']}" for file in files)

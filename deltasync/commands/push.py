@@ -8,6 +8,8 @@ import typer
 
 from deltasync.options import with_settings
 from deltasync.reach import Target, reach
+from shared.service.folder import DataFolder
+from shared.wording import counted
 
 
 def register(app: typer.Typer) -> None:
@@ -31,9 +33,10 @@ def push(
     from shared.errors import BadInput
 
     console = Console(stderr=True)
+    if target.data and not DataFolder(target.data).role:  # its name may be mistyped
+        print(f"{target.data} is no data folder yet, so a new log begins there.", file=sys.stderr)
     with reach(target, create="producer") as service:
-        if service.get("/status")["role"] != "producer":
-            raise BadInput("only a producer takes pushes")
+        service.require("producer")
         for path in files:
             if not path.is_file():
                 raise BadInput(f"{path} is not a regular file; save it as one first")
@@ -48,6 +51,6 @@ def push(
                         "POST", "/push", params=query, data=iter(lambda: shown.read(1 << 18), b"")
                     ).json()
             dropped = "".join(f", {count} dropped ({rule})" for rule, count in answer["dropped"].items())
-            print(f"{path}: {answer['changes']} changes, up to sequence {answer['sequence']}{dropped}")
+            print(f"{path}: {counted(answer['changes'], 'change')}, up to sequence {answer['sequence']}{dropped}")
             for item in answer.get("set_aside", []):
                 print(f"{path}: set aside {item['reason']}", file=sys.stderr)

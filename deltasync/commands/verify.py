@@ -51,6 +51,7 @@ def verify(
 def start_over(target: Target) -> None:
     """Have a consumer remove what it replicated, and copy its producer anew."""
     with reach(target) as service:
+        service.require("consumer")
         service.post("/start-over")
     print("The consumer starts over at its next poll.")
 

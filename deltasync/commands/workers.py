@@ -51,6 +51,7 @@ def resend(
 ) -> None:
     """Send the messages of a deposit worker's error queues back to their source queues."""
     with reach(target, writes=False) as service:
+        service.require("deposit")
         print(f"{service.post('/deposit/resend', {'queue': queue})['resent']} sent back.")
 
 
@@ -65,6 +66,7 @@ def resolve(
     if bool(disco) == absent:
         raise BadInput("give either --disco or --absent")
     with reach(target) as service:
+        service.require("deposit")
         done = service.post("/deposit/resolve", {"id": number, "disco": disco})["done"]
     print("Resolved." if done else "The deposit failed again; see `deltasync set-aside list`.")
     raise typer.Exit(0 if done else 1)

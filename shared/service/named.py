@@ -15,7 +15,7 @@ from shared.feed.view import View
 from shared.service.tokens import Grant, fingerprint
 
 # These name the grants that a service has by itself.
-RESERVED = ("admin", "read", "webhook", "public")
+RESERVED = ("admin", "read", "webhook", "deposit", "public")
 
 named_tokens = sql.Table(
     "named_tokens",

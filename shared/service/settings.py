@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from shared.errors import BadInput
 from shared.retention.settings import RetentionSettings
 from shared.settings import group, secret, setting
 
@@ -46,3 +47,7 @@ class NodeSettings:
     log_format: Literal["text", "json"] = setting("Log lines of text, or one JSON object a line.", "text")
     https: HttpsSettings = group(HttpsSettings)
     client: ClientSettings = group(ClientSettings)
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.port <= 65535:
+            raise BadInput(f"--port must be from 0 to 65535, not {self.port}")

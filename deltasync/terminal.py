@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Iterable
 
-_CONTROLS = {code: f"\\u{code:04X}" for code in [*range(0x20), *range(0x7F, 0xA0)]}
+_CONTROLS = {code: f"\\u{code:04X}" for code in [*range(0x20), *range(0x7F, 0xA0)]} | {ord("\n"): "\\n"}
 
 
 def harmless(line: str) -> str:

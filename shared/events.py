@@ -15,6 +15,7 @@ from shared.journal.draft import Draft
 from shared.journal.gaps import awaited, kept_runs
 from shared.journal.journal import Journal
 from shared.terms import Term, iri
+from shared.timeline.stretches import Stretch, blocks_with
 
 GRAPHS = "http://mu.semte.ch/graphs/events/"
 END = 1 << 62
@@ -111,7 +112,8 @@ def update_index(journal: Journal) -> None:
     if reached == head or awaited(journal):
         return
     rows: list[dict[str, Any]] = []
-    runs = (run for run in kept_runs(journal, reached, head) if run.commit.origin == "event")
+    pieces = blocks_with(journal, Stretch(reached, head), [graph_of_log(journal)])
+    runs = (run for piece in pieces for run in kept_runs(journal, *piece) if run.commit.origin == "event")
     for commit, its_runs in groupby(runs, lambda run: run.commit):
         from shared.premis import read
 

@@ -12,9 +12,13 @@ from benchmarks.measuring import catch_up, cpu_seconds, cpu_since, run, say, up_
 from deltasync.demo.processes import wait_until
 from deltasync.demo.workload import Workload
 from deltasync.reach import Service
-from shared.changesets import ChangeSet, delta_json
+from shared.changes import Commit, Run
+from shared.changesets import ChangeSet, changes_of, delta_json
+from shared.history.triples import History
+from shared.stores.connect import connect
 from shared.stores.endpoint import Endpoint
 from shared.stores.protocol import as_update
+from shared.stores.writer import StoreWriter
 from tests.support.data import quad
 
 CHANGES = 250_000
@@ -73,6 +77,22 @@ class Rows:
             spent = cpu_since(before)
         note = f"{last:,} changes recorded after {recorded:.1f} s, history complete after {seconds:.1f} s; {spent}"
         report("Producer", f"{rate:,.0f}/s", f"{theirs:,.0f}/s", rate / theirs, 18, note)
+
+    def loader(self):
+        """The most that a producer can reach: Virtuoso taking the same history, prepared beforehand."""
+        theirs = history_baseline(self.url, list(islice(Workload(2, name="history-baseline").edits(), 800)))
+        changes, history = changes_of(up_to(Workload(name="producer").edits(), CHANGES)), History("loader")
+        statements = []
+        for some in iter(lambda: list(islice(changes, 250)), []):
+            first, last = len(statements) + 1, len(statements) + len(some)
+            commit = Commit(first, last, first, "webhook", None, "")
+            statements += history.statements(Run(commit, first, last, "".join(some)))
+        writer = StoreWriter(lambda: connect(Endpoint(self.url)))
+        batches = list(writer.store.statements(history.graph, statements))
+        began, before = time.perf_counter(), cpu_seconds()
+        assert not writer.write(batches)
+        rate = len(statements) / (time.perf_counter() - began)
+        report("Virtuoso's loader alone", f"{rate:,.0f}/s", f"{theirs:,.0f}/s", rate / theirs, None, cpu_since(before))
 
     def latency(self):
         direct = statistics.median(send(self.url, [as_update("INSERT", [quad("direct", value=n)]) for n in range(200)]))

@@ -18,7 +18,6 @@ from shared.stores.protocol import Batch
 from shared.stores.writer import StoreWriter
 
 WINDOW_CHARACTERS = 12 << 20
-SLICE_CHARACTERS = 600 << 10
 PRUNED_AT_ONCE = 5000
 
 
@@ -132,7 +131,7 @@ class HistoryWriter:
     def _batches(self, runs: list[Run]) -> Iterator[Batch]:
         """Lazily, so that the store loads one slice while the next is made."""
         history = self.history
-        for some, _ in in_blocks(runs, SLICE_CHARACTERS):
+        for some, _ in in_blocks(runs, self.writer.store.history_characters):
             statements = [statement for run in some for statement in history.statements(run)]
             statements += map(history.commit, {run.commit.first: run.commit for run in some}.values())
             yield from self.writer.store.statements(history.graph, statements)

@@ -27,6 +27,9 @@ STATEMENT_TRIPLES = 8  # in a change's history
 class EmbeddedStore:
     name = "embedded Oxigraph"
     writers = 2
+    # Each load adds a file to every index, and RocksDB rewrites a whole index at least once in twenty files. So a large
+    # store needs large loads; still larger ones gain little, and take more memory.
+    history_characters = 2 << 20
 
     def __init__(self, folder: Path | None = None) -> None:
         with _translated():
@@ -46,7 +49,7 @@ class EmbeddedStore:
         return batches(self._delete, quads, 2000, MB)
 
     def statements(self, graph: Term, statements: Sequence[str]) -> Iterator[Batch]:
-        return batches(partial(self._describe, graph), statements, 5000, 6 * MB)
+        return batches(partial(self._describe, graph), statements, 12_000, 6 * MB)
 
     def clear(self, graph: Term) -> None:
         """In parts, since one transaction would hold the whole graph in memory."""

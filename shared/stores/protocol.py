@@ -30,6 +30,7 @@ class Store(Protocol):
 
     name: str
     writers: int  # requests worth having under way at once
+    history_characters: int  # how much of the log to give `statements` at a time
 
     def inserts(self, quads: Sequence[Quad]) -> Iterator[Batch]: ...
 

@@ -24,6 +24,7 @@ _LOOKS_ESCAPED = re.compile(r"\\\\[uU][0-9a-fA-F]{4}")
 class SparqlStore:
     name = "SPARQL 1.1"
     writers = 2
+    history_characters = 600 << 10
 
     def __init__(self, endpoint: Endpoint) -> None:
         self.endpoint = endpoint

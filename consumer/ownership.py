@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Collection, Iterable, Sequence
+from operator import itemgetter
 
 import sqlalchemy as sql
 
@@ -11,6 +12,7 @@ from shared.changes import Row
 from shared.database import Database, in_slices, tables
 from shared.feed.view import matches
 from shared.identity import key_of
+from shared.inserts import insert_rows
 from shared.journal.buckets import BUCKETS, Buckets
 from shared.notes import Notes
 from shared.stores.protocol import emptiness
@@ -87,10 +89,11 @@ class Ownership:
         shared = {source for source in tracked if not self._owns(targets[source], was_empty[targets[source]])}
         source_keys = {source: _key(source) for source in tracked}
         mapped = list(map(self.mapping.quad, rows)) if self.mapping.targets else rows
-        origins = list(map(graph_of, rows))
+        origins = list(map(graph_of, rows)) if len(targets) > 1 else [*targets] * len(rows)
         keys = [key_of(row[2:]) if source in tracked else b"" for row, source in zip(mapped, origins, strict=True)]
-        sources = self._sources(set(keys))
-        changed: set[tuple[bytes, bytes]] = set()
+        # Only a delete depends on what was noted before.
+        sources = self._sources(deleted := {key for row, key in zip(rows, keys, strict=True) if row[0] == "D"})
+        changed: dict[tuple[bytes, bytes], bool] = {}
         kept, spared, inherits = [], 0, self.inherits()
         for row, source, key in zip(mapped, origins, keys, strict=True):
             if key:
@@ -100,14 +103,15 @@ class Ownership:
                         spared += 1
                         continue
                 else:
-                    sources.setdefault(key, {})[source_keys[source]] = inserted
-                    changed.add((key, source_keys[source]))
+                    changed[key, source_keys[source]] = inserted
+                    if key in deleted:
+                        sources.setdefault(key, {})[source_keys[source]] = inserted
                     if not inserted and any(sources[key].values()):
                         continue
             kept.append(row)
-        with self._database.write():
-            rows_held = [{"quad": key, "source": by, "live": sources[key][by]} for key, by in sorted(changed)]
-            self._database.upsert(held, rows_held)
+        noted = sorted(((key, by, live) for (key, by), live in changed.items()), key=itemgetter(0))
+        with self._database.write() as connection:
+            insert_rows(connection, held, noted, "ON CONFLICT (quad, source) DO UPDATE SET live = excluded.live")
             if spared:
                 self._notes.set("spared_deletes", self._notes.get("spared_deletes", 0) + spared)
         return kept

@@ -83,9 +83,10 @@ def test_in_a_graph_that_is_not_ours_only_quads_that_the_log_held_are_removed(so
 
 @pytest.mark.guarantee(4)
 @pytest.mark.parametrize("seed", range(3))
-def test_a_quad_of_merged_graphs_goes_with_its_last_source(source, seed):
+def test_a_quad_of_merged_graphs_goes_with_its_last_source(source, seed, request):
+    database = None if seed else request.getfixturevalue("postgresql").new_database()
     producer, chance, held = source(), random.Random(seed), set()
-    consumer = producer.consumer(map_graph=[f"{EX}g*={EX}all"])
+    consumer = producer.consumer(map_graph=[f"{EX}g*={EX}all"], database=database)
     for _ in range(60):
         chosen = (chance.choice("ab"), chance.choice(["g1", "g2", "all", "h"]))
         make, change = chance.choice([(inserting, held.add), (deleting, held.discard)])

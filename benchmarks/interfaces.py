@@ -1,28 +1,24 @@
 """Times each command, page, feed and route of a producer, and the Python client, on logs of several shapes.
 
-python -m benchmarks.interfaces [--changes N] [--shapes SHAPE...] [--parts PART...]
+python -m benchmarks.interfaces [stores] [--changes N] [--columns SHAPE...] [--parts PART...]
 """
 
-import argparse
 import contextlib
 import os
 import random
 import re
 import shutil
-import statistics
-import subprocess
 import sys
 import tempfile
-import time
-from collections import defaultdict, deque
+from collections import deque
 from itertools import count, cycle, islice
 from pathlib import Path
-from urllib.parse import urljoin
 
 import pyoxigraph
 import requests
 
 from benchmarks.measuring import fill, up_to
+from benchmarks.timing import Column, command, getter, tabulate
 from deltasync.client import IRI, Client, Literal, to_rdflib
 from deltasync.demo.workload import Workload
 from shared.changesets import ChangeSet
@@ -31,13 +27,13 @@ from shared.journal.journal import Journal
 from shared.service.folder import DataFolder
 from tests.support.browser import chromium, sign_in, tab
 from tests.support.data import deleting, inserting, quad
-from tests.support.programs import DELTASYNC, closed_port, environment
+from tests.support.postgresql import PostgreSQL
+from tests.support.programs import closed_port
 from tests.support.services import Services
 from tests.support.virtuoso import Virtuoso
 
 SMALL = 1000
 LITERAL_CHARACTERS = 20_000
-SAMPLES, SAMPLING_SECONDS = 5, 1.0
 
 
 def long_literals():
@@ -53,21 +49,24 @@ def long_literals():
 
 # Each gives the change sets of a log, for the size of a large one. Each change set is a commit.
 SHAPES = {
-    "small": lambda _: up_to(Workload().edits(), SMALL),
-    "edits": lambda size: up_to(Workload().edits(), size),
-    "graphs": lambda size: up_to(Workload(graphs=10_000, milliseconds=True).edits(), size),
-    "literals": lambda size: islice(long_literals(), size // 200),
-    "flips": lambda size: islice(cycle([inserting(quad()), deleting(quad())]), size // 5),
+    "Small": lambda _: up_to(Workload().edits(), SMALL),
+    "Edits": lambda size: up_to(Workload().edits(), size),
+    "PostgreSQL": lambda size: up_to(Workload().edits(), size),
+    "Graphs": lambda size: up_to(Workload(graphs=10_000, milliseconds=True).edits(), size),
+    "Literals": lambda size: islice(long_literals(), size // 200),
+    "Flips": lambda size: islice(cycle([inserting(quad()), deleting(quad())]), size // 5),
 }
 
 
-class Bench:
-    """One log, and the table that its figures go into."""
+class Bench(Column):
+    """One log."""
 
-    def __init__(self, folder, shape, size, table):
-        self.folder, self._shape, self._table = folder, shape, table
+    def __init__(self, shape, folder, stack, size):
+        super().__init__(shape, folder, stack)
+        self._server = shape == "PostgreSQL" and stack.enter_context(PostgreSQL(durable=True))
         (data := DataFolder(folder / "log")).make("producer")
         fill(data.path, SHAPES[shape](size))
+        command("backup", folder / "backup", "--data", data.path)()
         with self.journal() as journal:
             self.head = journal.head().sequence
             self.change = next(next(journal.runs(self.head // 2, self.head)).changes())
@@ -77,63 +76,21 @@ class Bench:
         with contextlib.closing(Database(self.folder / "log" / "journal.sqlite")) as database:
             yield Journal.own(database)
 
+    def new_database(self):
+        return ["--database", self._server.new_database()] if self._server else []
+
     @contextlib.contextmanager
     def producer(self, store=None):
         """On a copy of the log. Unless one is given its store is away, so that it writes no history meanwhile."""
         store = ["--store", store or f"http://127.0.0.1:{closed_port()}/sparql"] * (store != "embedded")
         with tempfile.TemporaryDirectory(dir=self.folder) as scratch, Services(Path(scratch)) as services:
-            shutil.copytree(self.folder / "log", Path(scratch) / "producer")
-            producer = services.producer(*store, name="producer", start=False)
+            producer = services.producer(*store, *(database := self.new_database()), name="producer", start=False)
+            self.once(
+                "`restore`",
+                command("restore", self.folder / "backup", "--same-log", "--data", producer.data, *database),
+            )
             self.once("start a producer", producer.start)
             yield producer
-            producer.log.unlink()  # it is printed only after a failure
-
-    def once(self, name, action):
-        self._note(name, _seconds(action))
-
-    def time(self, name, action):
-        """The median of as many runs as fit into a second."""
-        taken = [_seconds(action)]
-        while len(taken) < SAMPLES and sum(taken) < SAMPLING_SECONDS:
-            taken.append(_seconds(action))
-        self._note(name, statistics.median(taken))
-
-    def _note(self, name, seconds):
-        self._table[name].setdefault(self._shape, seconds)
-        print(f"{self._shape}: {name}: {seconds:.3f} s", file=sys.stderr, flush=True)
-
-
-def _seconds(action):
-    began = time.perf_counter()
-    action()
-    return time.perf_counter() - began
-
-
-def _rounded(seconds):
-    return f"{seconds:.{3 if seconds < 0.1 else 2 if seconds < 1 else 1}f}"
-
-
-def command(*arguments, program=DELTASYNC):
-    def run():
-        streams = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE}
-        done = subprocess.run([*program, *map(str, arguments)], env=environment(), **streams)
-        assert done.returncode == 0, done.stderr
-
-    return run
-
-
-def getter(producer):
-    session = requests.Session()
-    session.headers["Authorization"] = f"Bearer {producer.token('admin')}"
-
-    def get(path, **query):
-        answer = session.get(urljoin(producer.url, path), params=query)
-        while answer.status_code in (202, 503):
-            answer = session.get(answer.url)
-        answer.raise_for_status()
-        return answer
-
-    return get
 
 
 def floors(bench):
@@ -155,18 +112,19 @@ def commands(bench):
         data, backup = ("--data", producer.data), producer.data.with_name("backup")
         bench.time("`--help`", command("--help"))
         bench.once("`export`", command("export", *data))
-        bench.once("`export --at` the middle", command("export", "--at", middle, *data))
         bench.once("`log IRI`, which builds the index", command("log", subject, *data))
         bench.once("`log --limit 0`", command("log", "--limit", 0, *data))
         bench.once("`diff` over the second half", command("diff", middle, *data))
         bench.time("`backup`", command("backup", backup, "--overwrite", *data))
-        bench.once("`restore`", command("restore", backup, "--new-log", "--data", producer.data.with_name("restored")))
-        for state in ("running", "stopped"):
-            for words in ("status", "status --json", "log", "events", "set-aside list", "token list"):
-                bench.time(f"`{words}`, {state}", command(*words.split(), *data))
-            bench.time(f"`when IRI`, {state}", command("when", subject, *data))
-            bench.time(f"`push` of one triple, {state}", command("push", small, *data))
-            producer.stop()
+        for words in ("status", "log", "events", "token list"):
+            bench.time(f"`{words}`", command(*words.split(), *data))
+        bench.time("`when IRI`", command("when", subject, *data))
+        bench.time("`push` of one triple", command("push", small, *data))
+        producer.kill()
+        bench.once("`status`, killed", command("status", *data))
+        bench.time("`log`, stopped", command("log", *data))
+        bench.time("`push` of one triple, stopped", command("push", small, *data))
+        bench.time("`status`, stopped", command("status", *data))
         bench.once("`prune` the first half", command("prune", "--to", middle, *data))
 
 
@@ -174,7 +132,7 @@ def routes(bench):
     subject, middle = bench.change.subject, bench.change.sequence
     with bench.producer() as producer:
         get = getter(producer)
-        for path in ("/status", "/ready", "/metrics", "/overview", "/throughput", "/openapi.json", "/history/changes"):
+        for path in ("/status", "/metrics", "/throughput", "/history/changes"):
             bench.time(f"`{path}`", lambda path=path: get(path))
         get("/history/changes", iri="urn:none")  # builds the index
         for name, (path, query) in {
@@ -280,27 +238,14 @@ def rebuild(bench):
         bench.once("`rebuild journal` from it", command("rebuild", "journal", *new))
 
 
-PARTS = {part.__name__: part for part in (floors, commands, routes, feeds, client, pages, sparql, rebuild)}
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--changes", type=int, default=500_000, help="of a large log")
-    parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=list(SHAPES))
-    parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
-    options = parser.parse_args()
-    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed program has its bytecode
-    command("--help")()
-    table = defaultdict(dict)
-    for shape in options.shapes:
-        with tempfile.TemporaryDirectory() as scratch:
-            bench = Bench(Path(scratch), shape, options.changes, table)
-            for part in options.parts:
-                PARTS[part](bench)
-    print(f"| Seconds | {' | '.join(options.shapes)} |\n{'|---' * (len(options.shapes) + 1)}|")
-    for name, row in table.items():
-        print(f"| {name} | {' | '.join(map(_rounded, row.values()))} |")
-
+TABLES = {
+    "producer": (
+        ["Small", "Edits", "PostgreSQL", "Literals", "Flips"],
+        [floors, commands, routes, feeds, client, pages],
+        200_000,
+    ),
+    "stores": (["Small", "Edits", "Literals", "Flips"], [rebuild, sparql], 500_000),
+}
 
 if __name__ == "__main__":
-    main()
+    tabulate(__doc__, Bench, TABLES)

@@ -1,6 +1,7 @@
 """`status`."""
 
 import json
+import time
 from collections.abc import Iterator
 from typing import Annotated, Any
 
@@ -10,6 +11,7 @@ from deltasync.options import Json, with_settings
 from deltasync.reach import Target, status_of
 
 Full = Annotated[bool, typer.Option("--full", help="Never answer in brief for a stopped service. It takes a second.")]
+_TIMES = ("time", "last_seen", "last_webhook", "last_refused_webhook")
 
 
 def register(app: typer.Typer) -> None:
@@ -33,4 +35,6 @@ def _lines(found: dict[str, Any], indent: str = "") -> Iterator[str]:
             yield from _lines(value, indent + "  ")
         else:
             shown = {True: "yes", False: "no"}[value] if isinstance(value, bool) else value
+            if name in _TIMES and isinstance(value, float):
+                shown = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(value))
             yield f"{label:<22} {'none' if value in (None, {}, []) else shown}"

@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 import time
 
@@ -32,6 +33,7 @@ def test_a_stopped_service_answers_without_opening_its_journal(services):
     producer.stop()
     done = producer.run("status", "--json", env={"PYTHONPROFILEIMPORTTIME": "1"})
     assert "typer" in done.stderr
+    assert re.search(r"last webhook: +20\d\d-\d\d-\d\dT[\d:]{8}Z", producer.run("status").stdout)
     assert not any(library in done.stderr for library in ("sqlalchemy", "flask", "requests"))
     assert {"sequence": 1, "problems": {}, "running": False}.items() <= json.loads(done.stdout).items()
 

@@ -49,6 +49,8 @@ class SetAside:
         self._database = database
         # By kind. One that returns has dealt with the item; one that raises `Refused` or `BadInput` gives a new reason.
         self.retriers: dict[str, Callable[[Item], None]] = {}
+        # By kind, where items are far quicker together. Each retries all of its kind, and says which succeeded.
+        self.sweepers: dict[str, Callable[[], Iterable[bool]]] = {}
         database.create(set_aside)
 
     def add(self, *items: Item) -> None:
@@ -88,11 +90,14 @@ class SetAside:
     def retry(self, numbers: Sequence[int] = ()) -> tuple[int, int]:
         """Retry those items, or all. Returns how many succeeded and how many failed again."""
         outcomes = [self._retry(item) for item in (map(self.get, numbers) if numbers else self._all())]
+        if not numbers:
+            outcomes += (outcome for sweep in self.sweepers.values() for outcome in sweep())
         return sum(outcomes), outcomes.count(False)
 
     def _all(self) -> Iterator[Item]:
         """Each is read when its turn comes, unless it is gone by then."""
-        for row in self._database.rows(sql.select(set_aside.c.id).order_by("id")):
+        unswept = sql.select(set_aside.c.id).where(set_aside.c.kind.not_in(self.sweepers))
+        for row in self._database.rows(unswept.order_by("id")):
             yield from (item for item in self.items(after=row.id - 1, limit=1) if item.id == row.id)
 
     def _retry(self, item: Item) -> bool:

@@ -6,6 +6,8 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain
 
+from msgspec.structs import replace
+
 from shared.aside import Item, SetAside
 from shared.changes import Position, Row, Run, rows_in
 from shared.errors import Diverged, Outage, Refused
@@ -47,7 +49,7 @@ class Replayer:
         self._notes, self._aside, self._kind = notes, aside, kind
         self._note, self._begun_note = f"applied/{journal.id}", f"begun/{journal.id}"
         self.more_coming: Callable[[], bool] = lambda: False  # whether changes are on their way into the journal
-        aside.retriers[kind] = self._retry
+        aside.retriers[kind], aside.sweepers[kind] = self._retry, self._retry_all
         journal.holders.append(lambda: self.sequence)
 
     @property
@@ -273,3 +275,16 @@ class Replayer:
                 raise Outage("a later change to this quad has just been set aside; retry that one")
             for _, reason in self.write(net([item.payload.decode()])).values():
                 raise Refused(reason)
+
+    def _retry_all(self) -> Iterator[bool]:
+        after = 0
+        while True:
+            with self.lock:  # so that no later change replaces one meanwhile
+                if not (items := self._aside.items(kind=self._kind, after=after)):
+                    return
+                refused = self.write(net([item.payload.decode() for item in items]))
+                reasons = {self._key(quad): reason for quad, (_, reason) in refused.items()}
+                self._aside.remove(self._kind, [item.key for item in items if item.key not in reasons])
+                self._aside.add(*(replace(item, reason=reasons[item.key]) for item in items if item.key in reasons))
+            yield from (item.key not in reasons for item in items)
+            after = items[-1].id

@@ -13,6 +13,7 @@ from shared.notes import Notes
 from shared.replay import backlog, replayer, series
 from shared.replay.netting import net
 from shared.stores.connect import connect
+from shared.stores.embedded import EmbeddedStore
 from shared.stores.endpoint import Endpoint
 from shared.stores.writer import StoreWriter
 from tests.support.authorization import authorization
@@ -190,3 +191,15 @@ def test_a_refused_insert_and_a_refused_delete_can_be_retried(journal):
         layer.fault = lambda text: None
         assert aside.retry() == (2, 0)
         assert (contents(replay.writer.store), aside.count()) == ({quad("locked", value=2), quad()}, 0)
+
+
+def test_many_quads_are_retried_together_and_the_refused_stay_as_they_were(journal):
+    replay, aside = replaying(journal, EmbeddedStore())
+    good = [quad(f"s{number}") for number in range(250)]
+    rows = [f"A {each}" for each in (*good[:150], quad(value="<no iri>"), *good[150:])]
+    aside.add(*(replay._item(row, "the old reason", sequence) for sequence, row in enumerate(rows, 1)))
+    assert aside.retry([aside.items()[0].id]) == (1, 0)
+    assert aside.retry() == (249, 1)
+    (item,) = aside.items()
+    assert (item.id, item.sequence, "refused" in item.reason) == (151, 151, True)
+    assert contents(replay.writer.store) == set(good)

@@ -73,3 +73,8 @@ def main() -> None:
     except (DeltasyncError, OSError) as error:
         print(f"deltasync: {error}", file=sys.stderr)
         sys.exit(2)
+    except UnicodeEncodeError as error:
+        advice = "type it anew, in a UTF-8 locale such as LC_ALL=C.UTF-8"
+        at = error.object[error.start : error.end]
+        print(f"deltasync: an argument or variable has {at!a}, which is no text here; {advice}", file=sys.stderr)
+        sys.exit(2)

@@ -51,7 +51,3 @@ def test_queries_past_their_number_are_told_to_come_again(node):
     assert [status("oops"), status("ASK {}")] == [400, 200]
     with running:
         assert status("ASK {}") == 503
-
-
-def test_a_given_token_that_could_be_guessed_is_noted(node):
-    assert node("producer", admin_token="hunter2").tokens.short == ["admin"]

@@ -1,6 +1,7 @@
 """The main job, between real processes."""
 
 import json
+import os
 
 import pytest
 
@@ -84,3 +85,11 @@ def test_the_demo_ends_equal_on_a_user_s_file(tmp_path):
     (tmp_path / "own.ttl").write_text('<a> <b> [ <c> "x"@nl-BE, 01 ] .')
     done = deltasync("demo", tmp_path / "own.ttl")
     assert (done.returncode, done.stdout.splitlines()[-1]) == (0, "Both sides are equal."), done.stderr
+
+
+def test_push_takes_a_file_s_name_in_any_encoding_and_names_an_argument_that_is_no_text(tmp_path):
+    latin = os.fsdecode("café".encode("latin-1"))
+    (path := tmp_path / f"{latin}.nt").write_text("<urn:a> <urn:b> <urn:c> .\n")
+    assert "1 change" in deltasync("push", path, "--data", tmp_path / "data").stdout
+    refused = deltasync("push", path, "--data", tmp_path / "data", "--graph", f"urn:{latin}")
+    assert (refused.returncode, "UTF-8 locale" in refused.stderr) == (2, True)

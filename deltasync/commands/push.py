@@ -44,7 +44,8 @@ def push(
                 # The same file always gives the same blank nodes, and no other file does.
                 scope, size = hashlib.file_digest(file, "sha256").hexdigest()[:32], file.tell()
                 file.seek(0)
-                query = {"name": str(path), "graph": graph, "format": syntax, "base": base, "scope": scope}
+                name = bytes(path).decode(errors="replace")  # whatever the locale makes of it
+                query = {"name": name, "graph": graph, "format": syntax, "base": base, "scope": scope}
                 bar = {"description": "Pushing", "console": console, "transient": True}
                 with wrap_file(file, size, disable=not console.is_terminal, **bar) as shown:  # type: ignore[arg-type]
                     answer = service.request(

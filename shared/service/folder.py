@@ -130,7 +130,7 @@ class DataFolder:
     def token(self, name: str, given: str | None) -> str:
         """The given token, or else the one made at first start. Either way it is on file for commands."""
         path = self.path / "tokens" / name
-        kept = path.read_text().strip() if path.exists() else None
+        kept = path.read_text("utf-8-sig").strip() if path.exists() else None
         token = given or kept or secrets.token_urlsafe(32)
         if token != kept:
             self.write_bytes(f"tokens/{name}", f"{token}\n".encode())

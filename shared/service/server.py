@@ -33,9 +33,6 @@ def serve(kind: type[Node], settings: NodeSettings) -> None:
     # Faults in the settings show here, plainly; in the worker they would be a failed boot.
     trial = kind(settings)
     trial.save_settings()
-    if settings.host not in ("127.0.0.1", "::1", "localhost"):
-        for name in trial.tokens.short:
-            log.warning("the %s token is short enough to be guessed; give it 16 random characters or more", name)
     trial.stop()
     _Server(kind, settings, folder).run()
 

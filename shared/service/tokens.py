@@ -11,8 +11,6 @@ from shared.feed.view import View
 if TYPE_CHECKING:
     from shared.service.named import NamedTokens
 
-SHORTEST = 16
-
 
 @dataclass(frozen=True)
 class Grant:
@@ -30,15 +28,12 @@ class Tokens:
     def __init__(self, named: "NamedTokens") -> None:
         self.named = named
         self._grants: dict[bytes, Grant] = {}
-        self.short: list[str] = []  # by name; nothing limits the rate of guesses
         # Further places to look a token up in.
         self.sources: list[Callable[[str], Grant | None]] = []
 
     def add(self, token: str, grant: Grant) -> None:
         if (other := self._grants.setdefault(fingerprint(token), grant)) != grant:
             raise DeltasyncError(f"the {other.name} token and the {grant.name} token are the same; give each its own")
-        if len(token) < SHORTEST:
-            self.short.append(grant.name)
 
     def grant_for(self, token: str) -> Grant | None:
         return self.grant_of(fingerprint(token)) or next(filter(None, (find(token) for find in self.sources)), None)

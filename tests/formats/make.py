@@ -9,7 +9,7 @@ import itertools
 import json
 import shutil
 import tarfile
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from unittest import mock
 
@@ -106,19 +106,28 @@ def anonymous(member):
     return None if Path(member.name).name.startswith("LOG") else nobody
 
 
-def main():
+@contextmanager
+def packed(name):
+    """What is made in `PLACE` meanwhile becomes that archive."""
     dummies = (f"dummy-token-for-tests-{number}" for number in itertools.count())
     PLACE.mkdir()
     try:
-        with ExitStack() as stack:
-            stack.enter_context(mock.patch("secrets.token_urlsafe", lambda _: next(dummies)))
-            stack.enter_context(mock.patch("socket.gethostname", lambda: "example"))
-            (PLACE / "known.json").write_text(json.dumps(work(stack), indent=1))
-        deltasync("backup", PLACE / "producer.backup", "--data", PLACE / "producer", check=True)
-        with tarfile.open(Path(__file__).with_name(f"{FORMAT}.tar.xz"), "w:xz") as archive:
+        with (
+            mock.patch("secrets.token_urlsafe", lambda _: next(dummies)),
+            mock.patch("socket.gethostname", lambda: "example"),
+        ):
+            yield
+        with tarfile.open(Path(__file__).with_name(f"{name}.tar.xz"), "w:xz") as archive:
             archive.add(PLACE, ".", filter=anonymous)
     finally:
         shutil.rmtree(PLACE)
+
+
+def main():
+    with packed(FORMAT):
+        with ExitStack() as stack:
+            (PLACE / "known.json").write_text(json.dumps(work(stack), indent=1))
+        deltasync("backup", PLACE / "producer.backup", "--data", PLACE / "producer", check=True)
 
 
 if __name__ == "__main__":

@@ -6,6 +6,8 @@ from typing import Any
 
 import sqlalchemy as sql
 
+from shared.database import in_slices
+
 ROWS_AT_ONCE = 500
 
 
@@ -13,9 +15,12 @@ def insert_rows(
     connection: sql.Connection, table: sql.Table, rows: Sequence[Sequence[Any]], conflict: str = ""
 ) -> None:
     """Each row has a value for every column, as the driver takes it. `conflict` is an `ON CONFLICT` clause."""
-    mark = "?" if connection.dialect.paramstyle == "qmark" else "%s"
-    marks = f"({','.join([mark] * len(table.columns))})"
-    for start in range(0, len(rows), ROWS_AT_ONCE):
-        some = rows[start : start + ROWS_AT_ONCE]
-        statement = f"INSERT INTO {table.name} VALUES {','.join([marks] * len(some))} {conflict}"
-        connection.exec_driver_sql(statement, tuple(chain.from_iterable(some)))
+    if connection.dialect.name == "sqlite":
+        marks = f"({','.join('?' * len(table.columns))})"
+        for some in in_slices(rows, ROWS_AT_ONCE):
+            statement = f"INSERT INTO {table.name} VALUES {','.join([marks] * len(some))} {conflict}"
+            connection.exec_driver_sql(statement, tuple(chain.from_iterable(some)))
+    elif rows:
+        arrays = ",".join(f"%b::{column.type.compile(connection.dialect)}[]" for column in table.columns)
+        statement = f"INSERT INTO {table.name} SELECT * FROM unnest({arrays}) {conflict}"
+        connection.exec_driver_sql(statement, tuple(map(list, zip(*rows, strict=True))))

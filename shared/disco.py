@@ -2,13 +2,14 @@
 
 import codecs
 import io
+import threading
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from pyoxigraph import RdfFormat
 
 from shared.errors import BadInput, TooLarge
-from shared.limits import DISCO_TEXT_BYTES, MB
+from shared.limits import DISCO_PARSERS, DISCO_TEXT_BYTES, MB
 from shared.readers.admission import Admission
 from shared.readers.documents import read_document
 from shared.terms import TYPE, Quad, Term, split_quad
@@ -29,6 +30,8 @@ SYNTAXES = {
 
 Triple = tuple[Term, Term, Term]
 
+_parsing = threading.Semaphore(DISCO_PARSERS)
+
 
 def read_disco(body: bytes, content_type: str, name: str) -> list[Triple]:
     """Its triples, with the IRI `name` for the DiSCO node. Relative IRIs and blank nodes are that name's own."""
@@ -37,7 +40,8 @@ def read_disco(body: bytes, content_type: str, name: str) -> list[Triple]:
         raise BadInput(f"{content_type[:100]!r} is no type for a DiSCO; use one of {', '.join(SYNTAXES)}")
     stream, scope, named = io.BytesIO(body.removeprefix(codecs.BOM_UTF8)), name.rpartition("/")[2], f"<{name}>"
     quads = read_document(stream, syntax, Admission(scope, named), scope, name)
-    triples = list(dict.fromkeys(_triples(quads)))
+    with _parsing:
+        triples = list(dict.fromkeys(_triples(quads)))
     nodes = [subject for subject, predicate, value in triples if (predicate, value) == (TYPE, DISCO)]
     if len(nodes) != 1:
         raise BadInput(f"a DiSCO has exactly one node of type {DISCO}, and this has {len(nodes)}")

@@ -63,5 +63,6 @@ DPN_RECORD_BYTES = 256_000
 # Queue workers
 DISCO_BYTES = 32 * MB
 DISCO_TEXT_BYTES = 256 * MB
+DISCO_PARSERS = 4  # each is a process
 RECORD_ID_BYTES = 2000  # PostgreSQL can index little more
 MOST_MESSAGES = 100_000

@@ -1,6 +1,7 @@
 """Assembles the deposit worker."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import flask
@@ -61,6 +62,8 @@ class DepositWorker(QueueWorker):
         self._other_database = database_at(
             settings.registry or "jdbc:sqlite:", settings.registry_user, settings.registry_password
         )
+        if self._other_database and not self._other_database.shared:  # commands may run in another folder
+            settings = replace(settings, registry=f"jdbc:sqlite:{self._other_database.engine.url.database}")
         super().__init__(settings)
         self.registry = Registry(self._other_database or self.database)
         self._depositor = Depositor(target, self.registry, threads, (settings.delay or 0) / 1000, self.stopping)

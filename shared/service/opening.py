@@ -8,8 +8,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import TypeVar
 
-import msgspec
-
 from shared.errors import DeltasyncError
 from shared.service import resting
 from shared.service.folder import DataFolder
@@ -58,5 +56,5 @@ def opened(kind: type[N], settings: NodeSettings, *, lock: bool = True) -> Itera
 def keep_status(kind: type[Node], settings: NodeSettings, folder: DataFolder) -> None:
     """Whatever goes wrong here, `deltasync status` will meet and report."""
     if not settings.database:
-        with suppress(DeltasyncError, OSError, msgspec.ValidationError):
+        with suppress(DeltasyncError, OSError):
             resting.work_out(folder, kind, type(settings))

@@ -22,7 +22,10 @@ def last_settings(folder: DataFolder, shape: type[S]) -> S:
     import msgspec
 
     saved = {**(folder.read("settings.json") or {}), "data": str(folder.path), "log_level": "warning"}
-    return msgspec.convert(saved, shape, dec_hook=lambda kind, value: kind(value))
+    try:
+        return msgspec.convert(saved, shape, dec_hook=lambda kind, value: kind(value))
+    except msgspec.ValidationError as error:
+        raise DeltasyncError(f"{folder.path / 'settings.json'} is damaged: {error}; a start writes it anew") from None
 
 
 def recall(folder: DataFolder) -> dict[str, Any] | None:

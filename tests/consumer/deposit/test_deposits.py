@@ -315,3 +315,9 @@ def test_a_backup_has_the_whole_registry(depositor, tmp_path):
     flags = dict.fromkeys(["same_log", "new_log", "force"], False)
     recovery.restore(DataFolder(tmp_path / "again"), io.BytesIO(saved.getvalue()), {}, **flags)
     assert depositor("again").registry.latest(records) == dict.fromkeys(records, (1, "rmap:x"))
+
+
+def test_a_relative_registry_is_saved_by_its_whole_path(depositor, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (worker := depositor(registry="jdbc:sqlite:old.db")).save_settings()
+    assert worker.folder.read("settings.json")["registry"] == f"jdbc:sqlite:{tmp_path / 'old.db'}"

@@ -8,6 +8,7 @@ import pytest
 from deltasync.reach import Target, status_of
 from producer.service import Producer
 from producer.settings import ProducerSettings
+from shared.errors import DeltasyncError
 from shared.monitoring.readers import UNNAMED_SECONDS
 from shared.service import resting
 from shared.service.folder import DataFolder
@@ -83,3 +84,9 @@ def test_nothing_is_kept_of_a_database_that_others_may_write(postgresql, tmp_pat
     folder.write("settings.json", {"database": postgresql.new_database()})
     assert status_of(Target(data=tmp_path))["sequence"] == 0
     assert resting.recall(folder) is None
+
+
+def test_a_wrong_value_in_the_saved_settings_is_named(tmp_path):
+    (folder := DataFolder(tmp_path)).write("settings.json", {"port": "80"})
+    with pytest.raises(DeltasyncError, match=r"settings\.json is damaged.*port"):
+        resting.last_settings(folder, ProducerSettings)

@@ -1,0 +1,59 @@
+"""What the child process and its checkpoint add to a query of the embedded store.
+
+python -m benchmarks.queries
+"""
+
+import statistics
+import tempfile
+import time
+from pathlib import Path
+
+import pyoxigraph
+
+from shared.feed.view import View
+from shared.stores.embedded import EmbeddedStore
+from shared.stores.queries import Queries
+from shared.stores.writer import send_all
+from tests.support.data import EX, quad
+
+QUADS = 200_000
+QUERIES = {
+    "A look-up of one resource": f"SELECT * {{ <{EX}s7> ?p ?o }}",
+    "A small join": f"SELECT * {{ <{EX}s7> <{EX}p1> ?a ; <{EX}p2> ?b }}",
+    "10,000 rows of a join": f"SELECT * {{ ?s <{EX}p1> ?a ; <{EX}p2> ?b }} LIMIT 10000",
+}
+
+
+def median(action, before=lambda _: None):
+    taken = []
+    for number in range(21):
+        before(number)
+        start = time.perf_counter()
+        action()
+        taken.append(time.perf_counter() - start)
+    return f"{statistics.median(taken) * 1000:.2f}"
+
+
+def main(folder):
+    store, queries = EmbeddedStore(folder / "store"), Queries(folder / "spools")
+    send_all(store.inserts([quad(f"s{at // 10}", f"p{at % 10}", f'"value {at}"') for at in range(QUADS)]))
+
+    def write(number):
+        send_all(store.inserts([quad("written", value=number)]))
+
+    print("| Milliseconds | Oxigraph alone | deltasync | Right after a write |\n|---|---|---|---|")
+    for name, query in QUERIES.items():
+
+        def alone(query=query):
+            result = store.oxigraph.query(query, use_default_graph_as_union=True)
+            result.serialize(format=pyoxigraph.QueryResultsFormat.JSON)
+
+        def ours(query=query):
+            queries.answer(store, query, View(), ([], []), lambda _: None)[0].close()
+
+        print(f"| {name} | {median(alone)} | {median(ours)} | {median(ours, write)} |")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as name:
+        main(Path(name))

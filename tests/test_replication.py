@@ -8,6 +8,7 @@ import pytest
 from shared.changesets import ChangeSet
 from shared.stores.connect import connect
 from shared.stores.endpoint import Endpoint
+from shared.vocabulary import FILE
 from tests.support.data import EX, body, contents, file_quad, inserting, quad
 from tests.support.programs import closed_port, deltasync, wait_for
 
@@ -82,7 +83,7 @@ def test_push_records_whole_files_or_nothing_whether_or_not_the_producer_runs(se
 
 
 def test_the_demo_ends_equal_on_a_user_s_file(tmp_path):
-    (tmp_path / "own.ttl").write_text('<a> <b> [ <c> "x"@nl-BE, 01 ] .')
+    (tmp_path / "own.ttl").write_text(f'<a> <b> [ <c> "x"@nl-BE, 01 ] . <share://absent.pdf> a {FILE} .')
     done = deltasync("demo", tmp_path / "own.ttl")
     assert (done.returncode, done.stdout.splitlines()[-1]) == (0, "Both sides are equal."), done.stderr
 

@@ -3,6 +3,8 @@
 import json
 import os
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Annotated, Any
 from urllib.parse import quote
 
@@ -54,7 +56,7 @@ def submit(
 @with_settings
 def list_jobs(target: Target, limit: int = 20, as_json: Json = False) -> None:
     """List the latest jobs."""
-    with reach(target, writes=False) as service:
+    with _runner(target, writes=False) as service:
         jobs = service.get("/transfers", limit=limit)["transfers"]
     print("\n".join(map(json.dumps if as_json else _text, jobs)) or "There are no transfer jobs." * (not as_json))
 
@@ -69,7 +71,7 @@ def show(
     """Show a job's settings, throughput and files."""
     from deltasync.transfer_display import details_of
 
-    with reach(target, writes=False) as service:
+    with _runner(target, writes=False) as service:
         job = service.get(_path(id))
         print(json.dumps(job) if as_json else f"{_text(job)}\n{details_of(job)}")
         after, state = "", None if all_files else "failed"
@@ -83,7 +85,7 @@ def show(
 @with_settings
 def cancel(id: str, target: Target) -> None:
     """Stop a job. What it has copied stays, and a retry resumes."""
-    with reach(target) as service:
+    with _runner(target) as service:
         print(_text(service.post(f"{_path(id)}/cancel")))
 
 
@@ -93,11 +95,18 @@ def retry(id: str, target: Target, wait: Wait = False, as_json: Json = False) ->
     _queue(target, f"{_path(id)}/retry", None, wait, as_json)
 
 
+@contextmanager
+def _runner(target: Target, *, writes: bool = True) -> Iterator[Service]:
+    with reach(target, writes=writes) as service:
+        service.require("producer", "consumer", "archive")
+        yield service
+
+
 def _queue(target: Target, path: str, body: Any, wait: bool, as_json: bool) -> None:
     running = target.url or not target.data or DataFolder(target.data).service_url()
     if wait and not running:
         raise BadInput("the service is not running, so there is nothing to wait for; start it, or leave out --wait")
-    with reach(target) as service:
+    with _runner(target) as service:
         job = service.post(path, body)
         job = _ended(service, job) if wait else job
     print(json.dumps(job) if as_json else _text(job) + "\n    It runs when the service starts." * (not running))

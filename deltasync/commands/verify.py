@@ -40,8 +40,8 @@ def verify(
 ) -> None:
     """Compare a consumer's store and files with its producer. Exits 0 if equal or repaired, 1 if not, 2 if unsure."""
     with reach(target) as service:
-        if (role := service.get("/status")["role"]) != "consumer":
-            raise BadInput(f"this is a {role}, which has no replica; `deltasync reconcile` checks a producer's log")
+        if service.get("/status")["role"] != "consumer":
+            raise BadInput("only a consumer has a replica; to check a producer's log, run `deltasync reconcile`")
         found = service.post("/verify", {"repair": repair, "limit": limit})
     print(json.dumps(found, indent=2) if as_json else "\n".join(map(harmless, _lines(found, repair))))
     raise typer.Exit(EXITS[found["result"]])

@@ -43,7 +43,7 @@ def run(folder: Path, rdf_file: Path | None) -> bool:
                 webhook, [*edits[1000:], ChangeSet(inserts=[f"<share://scan.bin> {TYPE} {FILE} <{DEFAULT_GRAPH}>"])]
             )
             print("Sent 1,000 more edits and a file of 5 MB, then started the consumer again.")
-            status = consumer.start().wait_for(3600, sequence=last, pending_files=0)
+            status = consumer.start().wait_for(3600, sequence=last)  # the user's data may name files that are not here
             current = time.monotonic() - began
             for service in (producer, consumer):
                 service.wait_for(3600, history_sequence=last)

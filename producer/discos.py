@@ -1,23 +1,16 @@
-"""`POST /discos`: each version of a DiSCO becomes a named graph, and a catalogue says which is the latest."""
+"""Each version of a DiSCO becomes a named graph, and a catalogue says which is the latest."""
 
 import hashlib
-import re
-import secrets
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-import flask
 import sqlalchemy as sql
-from werkzeug.exceptions import RequestEntityTooLarge
 
 from shared.changesets import ChangeSet
 from shared.database import tables
-from shared.disco import DATE_PATTERN, DEFAULT_TYPE, DISCO, Triple, check_disco, read_disco
-from shared.errors import BadInput, Forbidden, TooLarge
-from shared.limits import DISCO_BYTES, MB
+from shared.disco import DISCO, Triple, check_disco, read_disco
+from shared.errors import BadInput, Forbidden
 from shared.readers.admission import Admission
-from shared.service.tokens import Grant
-from shared.service.web import allow
 from shared.terms import TYPE, XSD, Quad, Term, iri, literal
 from shared.vocabulary import DE
 
@@ -78,40 +71,6 @@ class Discos:
             self._producer.intake.record("push", lambda admission: [_graph(admission, triples, f"<{name}>"), entry])
             connection.execute(versions.insert(), {**row, "previous": previous})
         return _answer(name, previous)
-
-
-def attach(producer: "Producer") -> None:
-    token = producer.token("deposit", producer.settings.deposit_token)
-    producer.tokens.add(token, Grant("deposit", frozenset({"deposit"})))
-    discos, routes = Discos(producer), flask.Blueprint("discos", __name__)
-
-    @routes.post("/discos")
-    @allow("deposit")
-    def deposit() -> tuple[dict[str, Any], int]:
-        """Deposit a DiSCO as a named graph, or as the next version of a record."""
-        request = flask.request
-        request.max_content_length = DISCO_BYTES
-        record, previous = (
-            iri(text)[1:-1] if text else None for text in (request.args.get("record"), request.args.get("previous"))
-        )
-        if not re.fullmatch(DATE_PATTERN, date := request.args.get("date", "0")):
-            raise BadInput(f"date must be milliseconds since 1970, not {date[:50]!r}")
-        try:
-            body = request.get_data()
-        except RequestEntityTooLarge:
-            raise TooLarge(f"the DiSCO is past the limit of {DISCO_BYTES // MB} MB") from None
-        key = request.headers.get("Idempotency-Key") or secrets.token_hex()
-        answer = discos.deposit(
-            body,
-            request.content_type or DEFAULT_TYPE,
-            key=key,
-            record=record,
-            date=int(date),
-            previous=previous,
-        )
-        return answer, 200 if answer["outcome"] == "skipped" else 201
-
-    producer.routes.append(routes)
 
 
 def _graph(admission: Admission, triples: list[Triple], graph: Term) -> ChangeSet:

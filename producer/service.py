@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from producer import discos, monitoring
+from producer import disco_routes, monitoring
 from producer.dpn import feature as dpn
 from producer.intake import Intake
 from producer.outward import routes as outward
@@ -21,7 +21,7 @@ from shared.service.tokens import Grant
 from shared.transfer import routes as transfers
 
 FEATURES: list[Callable[["Producer"], None]] = [
-    discos.attach,
+    disco_routes.attach,
     features.attach,
     dpn.attach,
     monitoring.attach,

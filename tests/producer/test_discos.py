@@ -91,7 +91,7 @@ def test_a_bad_disco_is_refused_with_its_fault_and_nothing_is_recorded(node, mon
     assert "no type for a DiSCO" in post(producer, MINIMAL, "text/html").json["error"]
     assert "not a legal IRI" in post(producer, MINIMAL, record="a> <b").json["error"]
     assert "date must be" in post(producer, MINIMAL, date="today").json["error"]
-    monkeypatch.setattr("producer.discos.DISCO_BYTES", 100)
+    monkeypatch.setattr("producer.disco_routes.DISCO_BYTES", 100)
     assert post(producer, MINIMAL).status_code == 413
     assert producer.journal.head().sequence == 0
 

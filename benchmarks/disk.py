@@ -19,6 +19,7 @@ def size(path):
 class Rows:
     def __init__(self, services, virtuoso):
         self.services, self.server = services, virtuoso
+        say("| | Bytes for each change |\n|---|---|")
 
     def _catch_up(self, *options):
         return catch_up(self.services, up_to(Workload().edits(), CHANGES), *options)
@@ -40,7 +41,7 @@ class Rows:
         self._say("Virtuoso, data and history", size(self.server.folder / "virtuoso.db") - before)
 
     def _say(self, name, total):
-        say(f"{name}: {total / CHANGES:,.1f} bytes a change")
+        say(f"| {name} | {total / CHANGES:,.0f} |")
 
 
 if __name__ == "__main__":

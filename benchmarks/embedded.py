@@ -14,12 +14,12 @@ from shared.stores.protocol import as_nquads
 from shared.vocabulary import DE, POSITIONS
 
 CHANGES = 250_000
-TARGET = 0.8
 
 
 class Rows:
     def __init__(self, services, _):
         self.services = services
+        say(f"| | deltasync | pyoxigraph | Ratio | History complete | Peak memory |\n{'|---' * 6}|")
 
     def _beside_load(self, name, change_sets, ours):
         quads = {}
@@ -33,22 +33,22 @@ class Rows:
         store.load(path=path)
         theirs = time.perf_counter() - began
         del store
-        seconds, note = ours(path)
-        verdict = f"{theirs / seconds:.2f}x, target {TARGET}x: {'met' if theirs / seconds >= TARGET else 'SHORT'}"
-        say(f"{name}, {len(quads):,} quads: {seconds:.1f} s against {theirs:.1f} s = {verdict}\n    {note}")
+        seconds, complete, peak = ours(path)
+        beside = f"{seconds:.1f} s | {theirs:.1f} s | {theirs / seconds:.2f}x"
+        say(f"| {name} | {beside} | {complete:.1f} s | {peak / 1e6:.0f} MB |")
 
     def _catch_up(self, name, change_sets):
         def ours(_):
             result = catch_up(self.services, change_sets)
-            return result.current, result
+            return result.current, result.complete, result.peak
 
         self._beside_load(name, change_sets, ours)
 
     def imports(self):
-        self._catch_up("import", list(up_to(Workload().imports(), CHANGES)))
+        self._catch_up("Catch-up, import", list(up_to(Workload().imports(), CHANGES)))
 
     def edits(self):
-        self._catch_up("edits", list(up_to(Workload().edits(), CHANGES)))
+        self._catch_up("Catch-up, edits", list(up_to(Workload().edits(), CHANGES)))
 
     def push(self):
         """From the start of the command until a running producer's store has the quads."""
@@ -63,12 +63,10 @@ class Rows:
 
                 began = time.perf_counter()
                 producer.run("push", path)
-                recorded, last = time.perf_counter() - began, producer.status()["sequence"]
-                stored, complete = reached("replicaPosition"), reached("historyPosition")
-                times = f"recorded after {recorded:.1f} s, history complete after {complete:.1f} s"
-                return stored, f"{times}, {peak_memory(producer) / 1e6:.0f} MB"
+                last = producer.status()["sequence"]
+                return reached("replicaPosition"), reached("historyPosition"), peak_memory(producer)
 
-        self._beside_load("push", list(up_to(Workload().imports(), CHANGES)), ours)
+        self._beside_load("`push` to a running producer", list(up_to(Workload().imports(), CHANGES)), ours)
 
 
 if __name__ == "__main__":

@@ -5,12 +5,12 @@ python -m benchmarks.lblod [ROW...]
 
 import functools
 import json
+import sys
 import time
 from itertools import islice
 
 from benchmarks.baseline import baseline
-from benchmarks.core import report
-from benchmarks.measuring import CatchUp, fill, peak_memory, run, up_to
+from benchmarks.measuring import cpu_seconds, cpu_since, fill, run, say, up_to
 from deltasync.demo.processes import wait_until
 from deltasync.demo.workload import Workload
 from shared.changes import iso_time
@@ -57,14 +57,16 @@ def write_files(folder, change_sets):
 class Rows:
     def __init__(self, services, virtuoso):
         self.services, self.url = services, virtuoso.url
+        say("| Following | Changes a second | Baseline | Ratio | Current after | History complete after |")
+        say("|---" * 6 + "|")
 
     def files(self):
-        self._from_nginx("files", "Files of 10 change sets")
+        self._from_nginx("files", "Into an empty graph")
 
     def takeover(self):
         """The graph is not empty, so the consumer also notes each quad that it puts there."""
         Endpoint(self.url).update("INSERT DATA { GRAPH <urn:takeover> { <urn:older> <urn:p> <urn:o> } }")
-        self._from_nginx("takeover", "The same, after taking over")
+        self._from_nginx("takeover", "Into a graph that was taken over")
 
     def ours(self):
         producer = self._producer()
@@ -73,7 +75,7 @@ class Rows:
         variables = {"DELTASYNC_LBLOD_KEY": producer.api.post("/tokens", {"name": "a", "graphs": [graph]})["token"]}
         consumer = self._consumer("ours", producer.url, iso_time(0), variables)
         self._fill(producer, "ours")
-        self._catch_up("ours", "Files of a deltasync producer", consumer, self._last_file(producer))
+        self._catch_up("ours", "Into an empty graph, from a deltasync producer", consumer, self._last_file(producer))
 
     def _from_nginx(self, name, title):
         folder, port = self.services.folder / f"{name}-nginx", free_port()
@@ -112,15 +114,16 @@ class Rows:
             now = consumer.status()
             return now["cursor"] == cursor() and now[field] == now["received_sequence"] and now
 
-        began = time.perf_counter()
+        began, before = time.perf_counter(), cpu_seconds()
         consumer.api.post("/ingest")
         wait_until(lambda: reached("sequence"), "the replica", 600, pause=0.05)
         current = time.perf_counter() - began
+        print(f"{title}: {cpu_since(before)}", file=sys.stderr)
         status = wait_until(lambda: reached("history_sequence"), "history", 600, pause=0.05)
-        ours = CatchUp(status["sequence"], current, time.perf_counter() - began, peak_memory(consumer), None)
+        rate, complete = status["sequence"] / current, time.perf_counter() - began
         assert status["set_aside"] == 0
         consumer.stop()
-        report(title, f"{ours.rate:,.0f}/s", f"{theirs:,.0f}/s", ours.rate / theirs, 15, ours)
+        say(f"| {title} | {rate:,.0f} | {theirs:,.0f} | {rate / theirs:.1f}x | {current:.1f} s | {complete:.1f} s |")
 
 
 if __name__ == "__main__":

@@ -80,16 +80,14 @@ class Bench(Column):
         return ["--database", self._server.new_database()] if self._server else []
 
     @contextlib.contextmanager
-    def producer(self, store=None):
+    def producer(self, store=None, *, timed=False):
         """On a copy of the log. Unless one is given its store is away, so that it writes no history meanwhile."""
         store = ["--store", store or f"http://127.0.0.1:{closed_port()}/sparql"] * (store != "embedded")
         with tempfile.TemporaryDirectory(dir=self.folder) as scratch, Services(Path(scratch)) as services:
             producer = services.producer(*store, *(database := self.new_database()), name="producer", start=False)
-            self.once(
-                "`restore`",
-                command("restore", self.folder / "backup", "--same-log", "--data", producer.data, *database),
-            )
-            self.once("start a producer", producer.start)
+            restore = command("restore", self.folder / "backup", "--same-log", "--data", producer.data, *database)
+            for name, action in ("`restore`", restore), ("start a producer", producer.start):
+                self.once(name, action) if timed else action()
             yield producer
 
 
@@ -108,7 +106,7 @@ def floors(bench):
 def commands(bench):
     subject, middle = bench.change.subject, bench.change.sequence
     (small := bench.folder / "small.nt").write_text("<urn:a> <urn:b> <urn:c> .\n")
-    with bench.producer() as producer:
+    with bench.producer(timed=True) as producer:
         data, backup = ("--data", producer.data), producer.data.with_name("backup")
         bench.time("`--help`", command("--help"))
         bench.once("`export`", command("export", *data))

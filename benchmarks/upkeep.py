@@ -151,7 +151,10 @@ def workers(bench):
         "archive": ("--node", "alpha"),
     }.items():
         variables = {"DELTASYNC_DEPOSIT_TOKEN": "none"}
-        bench.status(bench.services.service(name, *options, *bench.new_database(), variables=variables), f"`{name}`")
+        worker = bench.services.service(name, *options, *bench.new_database(), variables=variables)
+        if name != "archive":
+            wait_until(lambda worker=worker: worker.status()["problems"], "its libraries to be loaded")
+        bench.status(worker, f"`{name}`")
 
 
 if __name__ == "__main__":

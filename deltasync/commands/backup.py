@@ -2,8 +2,11 @@
 
 import dataclasses
 import importlib
+import shutil
 import sys
-from contextlib import AbstractContextManager, closing, nullcontext
+import tempfile
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Annotated, Any
@@ -98,9 +101,7 @@ def restore(
     load_tables()
     with _opened(file) as source:
         if dry_run:
-            heading, rows = archive.read(source)
-            for _ in rows:
-                pass
+            heading, _ = archive.read(source)
             print(f"The backup is whole. It holds {_described(heading)}.")
         elif not data:
             raise BadInput("give --data, the folder to restore into")
@@ -147,8 +148,17 @@ def load_tables() -> None:
         importlib.import_module(name)
 
 
-def _opened(file: Path) -> AbstractContextManager[IO[bytes]]:
-    return nullcontext(sys.stdin.buffer) if str(file) == "-" else file.open("rb")
+@contextmanager
+def _opened(file: Path) -> Iterator[IO[bytes]]:
+    """A backup is checked before any of it is used, so one from a pipe is kept meanwhile."""
+    with nullcontext(sys.stdin.buffer) if str(file) == "-" else file.open("rb") as source:
+        if source.seekable():
+            yield source
+            return
+        with tempfile.TemporaryFile() as kept:
+            shutil.copyfileobj(source, kept)
+            kept.seek(0)
+            yield kept
 
 
 def _described(heading: "Heading") -> str:

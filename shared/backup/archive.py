@@ -1,6 +1,7 @@
 """The backup file: one zstd frame with a checksum, holding MessagePack records that each follow their length."""
 
 import time
+from collections import deque
 from collections.abc import Iterator
 from itertools import chain
 from typing import IO
@@ -60,15 +61,19 @@ def write(folder: DataFolder, database: Database, target: IO[bytes]) -> Heading:
 
 
 def read(source: IO[bytes]) -> tuple[Heading, Iterator[Rows]]:
-    """Nothing is to be trusted before the iterator has ended without an error."""
-    records = _records(source)
+    """All of it is read twice, since the checksum comes last."""
+    start, records = source.tell(), _records(source)
     if not isinstance(heading := next(records, None), Heading):
         raise BadInput("the backup is damaged: it has no heading")
     if heading.format > FORMAT:
-        raise BadInput(f"the backup has format {heading.format}, and this deltasync reads up to {FORMAT}: upgrade it")
+        raise BadInput(
+            f"the backup is damaged, or has format {heading.format}: upgrade deltasync, which reads {FORMAT}"
+        )
+    deque(records, 0)
+    source.seek(start)
     if any(part in ("", ".", "..") for name in heading.files for part in name.split("/")):
         raise BadInput("the backup names a file outside the data folder")
-    return heading, (record for record in records if isinstance(record, Rows))
+    return heading, (record for record in _records(source) if isinstance(record, Rows))
 
 
 def own_head(connection: sql.Connection) -> Position | None:

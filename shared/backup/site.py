@@ -32,8 +32,7 @@ def save(folder: DataFolder, database: Database, path: Path) -> archive.Heading:
     with replacing(path) as file:
         heading = archive.write(folder, database, file)
         file.seek(0)
-        for _ in archive.read(file)[1]:
-            pass
+        archive.read(file)
     return heading
 
 

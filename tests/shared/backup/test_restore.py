@@ -1,5 +1,6 @@
 """Backups and restores of folders whose service is not running, in this process."""
 
+import contextlib
 import io
 import re
 import shutil
@@ -8,6 +9,7 @@ import sys
 import threading
 
 import pytest
+import zstandard
 
 from shared.aside import Item
 from shared.backup import archive, contents, recovery
@@ -219,13 +221,19 @@ def test_other_producers_must_stop_for_a_restore_and_follow_it_afterwards(node, 
     assert (other.journal.head(), quads_in(other.embedded)) == (outcome.position, set())
 
 
+def unpacked(data):
+    with contextlib.suppress(zstandard.ZstdError):
+        return (codec := zstandard.ZstdDecompressor().decompressobj()).decompress(data), codec.eof
+
+
 def test_a_damaged_or_foreign_backup_changes_nothing(node):
     producer, other = node("producer"), node("producer", "other")
     head = record(producer.journal, inserting(quad()))
     saved, foreign = backup(producer), backup(other)
     producer.stop()
     damaged = [saved[:cut] for cut in (0, 10, len(saved) // 2, -4, -1)] + [b"SQLite format 3\x00"]
-    damaged += [saved[:at] + bytes([saved[at] ^ 1]) + saved[at + 1 :] for at in range(20, len(saved), 97)]
+    flipped = [saved[:at] + bytes([saved[at] ^ 1]) + saved[at + 1 :] for at in range(20, len(saved), 5)]
+    damaged += [each for each in flipped if unpacked(each) != unpacked(saved)]  # a few bits mean nothing
 
     for each in damaged:
         with pytest.raises(BadInput, match="damaged"):

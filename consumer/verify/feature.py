@@ -1,33 +1,20 @@
 """Verify as part of a consumer: on a schedule, by `POST /verify`, and in the status."""
 
-import logging
 import math
 import time
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
 
 import flask
 import msgspec
-import zstandard
 
-from consumer.verify.expected import Expected, Overtaken
-from consumer.verify.files import checksums_at, compare_files
-from consumer.verify.quads import Comparison
 from consumer.verify.report import Report
-from consumer.verify.settings import Repair
-from shared.errors import BadInput, DeltasyncError, Outage
-from shared.feed.client import FeedClient
-from shared.journal.buckets import BUCKETS
+from consumer.verify.run import verify
+from shared.errors import BadInput
 from shared.service.web import json_body
 
 if TYPE_CHECKING:
     from consumer.service import Consumer
 
-log = logging.getLogger(__name__)
-
-TRIES = 5  # where the producer prunes past the replica meanwhile
-CATCH_UP_SECONDS = 60
 LOOK_SECONDS = 60
 SOON_SECONDS = 3600  # until the first run, and after one that could not tell
 
@@ -64,75 +51,3 @@ def attach(consumer: "Consumer") -> None:
     consumer.reporters.append(lambda: {"verify": notes.get("verify")})
     if every:
         consumer.every(min(every, LOOK_SECONDS), "verify", when_due, first=min(every, LOOK_SECONDS))
-
-
-def verify(consumer: "Consumer", report: Report, repair: Repair) -> dict[str, Any]:
-    """Guarantee 10. Whatever keeps it from knowing makes the result `unknown`, never `equal`."""
-    failure = None
-    try:
-        for tries_left in reversed(range(TRIES)):
-            try:
-                # Neither retention nor a new snapshot may take away the state that is being compared.
-                with consumer.database.alone("snapshots"):
-                    _compare(consumer, report, repair)
-                break
-            except Overtaken as gap:
-                if not (tries_left and _receives(consumer, gap.base)):
-                    raise
-    except (DeltasyncError, OSError) as error:
-        failure = str(error)
-    except zstandard.ZstdError as error:
-        failure = f"the journal is damaged ({error}): restore a backup, or run deltasync start-over"
-    summary = report.summary(failure)
-    consumer.notes.set("verify", summary)
-    said = failure or f"{summary['result']} at change {report.sequence}"
-    log.log(logging.INFO if summary["result"] == "equal" else logging.WARNING, "verify: %s", said)
-    return summary
-
-
-def _receives(consumer: "Consumer", sequence: int) -> bool:
-    """Waits until a running service has that change."""
-    deadline = time.monotonic() + CATCH_UP_SECONDS
-    while (replica := consumer.follower.replica) and consumer.folder.service_url() and time.monotonic() < deadline:
-        if replica.journal.head().sequence >= sequence:
-            return True
-        if consumer.stopping.wait(0.1):
-            break
-    return False
-
-
-def _compare(consumer: "Consumer", report: Report, repair: Repair) -> None:
-    feed, replica = consumer.follower.feed, consumer.follower.replica
-    if not replica or consumer.notes.get("starting_over"):
-        raise Outage("this consumer has no replica yet: let it follow its producer first")
-    with replica.lock:
-        # A store without our position may be another one. Only replay finds out which of its graphs are ours.
-        unmarked = repair != "none" and replica.sequence and not replica.mark.read()
-    if unmarked or consumer.folder.service_url():  # a replica that is being filled is worth judging only afterwards
-        received = replica.journal.head().sequence
-        while consumer.replica_keeper.replay_step() and replica.sequence < received:
-            pass
-    with replica.lock:
-        report.sequence = then = replica.sequence
-        rewinds = replica.rewinds
-    comparison = Comparison(consumer, replica, report)
-    with ThreadPoolExecutor(2, "verify") as pool:
-        reading = pool.submit(comparison.read)
-        try:
-            expected = Expected(replica.journal, then, feed.states if isinstance(feed, FeedClient) else None, pool)
-            expected.check(report, repair=repair != "none")
-            reading.result()
-        finally:
-            comparison.abandoned = True
-    for bucket in range(BUCKETS):
-        comparison.look(bucket, expected.text(bucket))
-    with consumer.producer_session() as session:
-        ask = partial(checksums_at, consumer.producer_url, session)
-        compare_files(replica, ask if isinstance(feed, FeedClient) else lambda _: {}, report, repair)
-    with replica.lock:
-        if replica.rewinds != rewinds or consumer.replica_keeper.replayer is not replica:
-            raise Outage("the replica began to be filled anew while it was read: verify again")
-        report.sequence = replica.sequence
-        comparison.settle(expected.text, then, report.sequence, repair)
-    if report.producer_sequence is not None:
-        report.producer_sequence = max(report.producer_sequence, report.sequence)

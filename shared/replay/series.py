@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterator
 from shared.changes import Row, Run, rows_in
 from shared.journal.journal import Journal, Pruned
 
-WINDOW_CHARACTERS = 3 << 20
-MOST_WINDOWS = 40
+WINDOW_CHARACTERS = 6 << 20
+MOST_WINDOWS = 20
 MOST_SECONDS = 10.0  # a crash repeats little more than this
 PATIENCE_SECONDS = 0.5
 

@@ -8,6 +8,7 @@ from functools import partial
 from shared.errors import Refused
 from shared.identity import canonical
 from shared.stores.endpoint import Endpoint
+from shared.stores.hazards import Hazards
 from shared.stores.protocol import SPARQL_PREFIXES, Batch, as_forgetting, as_update, batches, by_graph, objects
 from shared.terms import STRING_PATTERN, STRING_SUFFIX, Quad, Term, split_quad
 
@@ -29,6 +30,7 @@ class SparqlStore:
     def __init__(self, endpoint: Endpoint) -> None:
         self.endpoint = endpoint
         self._deleting = threading.Lock()
+        self._hazards = Hazards(self.select)
 
     def inserts(self, quads: Sequence[Quad]) -> Iterator[Batch]:
         return batches(self._insert, quads, REQUEST_TRIPLES, REQUEST_CHARACTERS)
@@ -53,7 +55,7 @@ class SparqlStore:
         return self.endpoint.select(query)
 
     def _insert(self, quads: Sequence[Quad]) -> None:
-        self._update(as_update("INSERT", quads))
+        self._change(as_update("INSERT", quads))
         # sparql-parser reads an escaped backslash before "u0041" as an escape, and stores other text without a word.
         for quad in filter(_LOOKS_ESCAPED.search, quads):
             subject, predicate, value, graph = split_quad(quad)
@@ -64,10 +66,14 @@ class SparqlStore:
     def _delete(self, quads: Sequence[Quad]) -> None:
         text = as_update("DELETE", quads)
         with self._deleting:  # in Virtuoso two deletes at once often deadlock, and lose up to a second
-            self._update(text)
+            self._change(text)
 
     def _describe(self, graph: Term, statements: Sequence[str]) -> None:
-        self._update(f"{SPARQL_PREFIXES}INSERT DATA {{ GRAPH {graph} {{\n{''.join(statements)}}} }}")
+        self._change(f"{SPARQL_PREFIXES}INSERT DATA {{ GRAPH {graph} {{\n{''.join(statements)}}} }}")
+
+    def _change(self, update: str) -> None:
+        self._hazards.check(update)
+        self._update(update)
 
     def _update(self, text: str) -> None:
         self.endpoint.update(_STRING.sub(_with_raw_line_feeds, text) if "\\n" in text else text)

@@ -45,7 +45,6 @@ _ALIKE = {
 }
 _ALIKE_BY_TYPE = {f"<{XSD}{name}>": re.compile(pattern).fullmatch for name, pattern in _ALIKE.items()}
 _CONTROLS = bytes(code for code in range(1, 32) if code != ord("\n"))
-_NAN = re.compile(rf'"[+-]?nan"\^\^<{XSD}(?:double|float)>', re.IGNORECASE)
 _KNOWN_TO_VIRTUOSO = (f"<{XSD}", f"<{RDF}", "<http://www.opengis.net/", "<http://www.openlinksw.com/")
 
 
@@ -82,6 +81,7 @@ class VirtuosoStore(SparqlStore):
         parts = urlsplit(endpoint.url)
         path = re.sub(r"/sparql(-auth)?/?$", r"/sparql-graph-crud\1", parts.path)
         self._loader = parts._replace(path=path, query="").geturl()
+        self._hazards.safe()  # known at once, so that no large load is searched in vain
         self.many_graphs = self._works(many_graphs=True)
         self.fast_path = self.many_graphs or self._works(many_graphs=False)
         self.name = "Virtuoso" if self.fast_path else "Virtuoso, without its Graph Store route"
@@ -91,7 +91,7 @@ class VirtuosoStore(SparqlStore):
             yield from super().inserts(quads)
             return
         compiled: list[Quad] = []
-        mixed: list[Quad] = [] if self.many_graphs else compiled
+        mixed: list[Quad] = []
         for graph, some in by_graph(quads).items():
             loaded: list[Quad] = []
             for quad in some:
@@ -99,9 +99,8 @@ class VirtuosoStore(SparqlStore):
             if len(loaded) >= (FEWEST_APART if self.many_graphs else FEWEST_LOADED) and len(graph) < LONGEST_NAME:
                 yield from batches(partial(self._load_triples, graph), loaded, LOAD_QUADS, LOAD_CHARACTERS)
             else:
-                mixed += loaded
-        if self.many_graphs:
-            yield from batches(self._load_quads, mixed, LOAD_QUADS, LOAD_CHARACTERS)
+                (mixed if self.many_graphs else compiled).extend(loaded)
+        yield from batches(self._load_quads, mixed, LOAD_QUADS, LOAD_CHARACTERS)
         yield from super().inserts(compiled)
 
     def deletes(self, quads: Sequence[Quad]) -> Iterator[Batch]:
@@ -117,16 +116,9 @@ class VirtuosoStore(SparqlStore):
     def clear(self, graph: Term) -> None:
         # Committing row by row keeps a large graph from overflowing the transaction log.
         self._update(f"DEFINE sql:log-enable 3 CLEAR GRAPH {graph}")
-        if not self.many_graphs:
-            # 7.2.5 misplaces some dates and times in this index, and then misses them there.
-            left = '?s ?p ?o OPTION (TABLE_OPTION "index RDF_QUAD_POGS")'
-            self._update(f"DELETE {{ GRAPH {graph} {{ ?s ?p ?o }} }} WHERE {{ GRAPH {graph} {{ {left} }} }}")
 
     def _insert(self, quads: Sequence[Quad]) -> None:
-        text = as_update("INSERT", quads)
-        if not self.many_graphs and _NAN.search(text):
-            raise Refused("this version of Virtuoso cannot delete NaN again, and it can disorder its indexes")
-        self._update(text)
+        self._change(as_update("INSERT", quads))  # with no sparql-parser before it, nothing needs reading back
 
     def _update(self, text: str) -> None:
         self.endpoint.post(text.encode(), headers={"Content-Type": "application/sparql-update", "Accept": RESULTS})
@@ -138,6 +130,7 @@ class VirtuosoStore(SparqlStore):
         self._load(graph, _by_subject(graph, quads))
 
     def _load(self, graph: Term, text: str, media_type: str = "text/turtle") -> None:
+        self._hazards.check(text)
         url = f"{self._loader}?{urlencode({'graph': graph[1:-1]})}"
         data = text.encode()
         # The loader drops what stands before a raw control character in a text that has an escape too.

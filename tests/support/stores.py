@@ -10,7 +10,7 @@ from shared.stores.connect import connect
 from shared.stores.embedded import EmbeddedStore
 from shared.stores.endpoint import Endpoint
 from shared.stores.protocol import as_update
-from shared.terms import STRING_SUFFIX
+from shared.terms import STRING_SUFFIX, XSD
 from tests.support.authorization import authorization
 from tests.support.data import EX, WKT, contents, quad, typed
 
@@ -64,6 +64,12 @@ def random_sets(random, count, graphs=("g", "h"), subjects="ab", rows=3):
     return [ChangeSet(some(), some()) for _ in range(count)]
 
 
+def keeps_out(store, text):
+    """Whether the text has a date in UTC, and the store is a Virtuoso that such a date would damage."""
+    utc = any(f'{zone}"^^<{XSD}date>' in text for zone in ("Z", "+00:00", "-00:00"))
+    return utc and not isinstance(store, EmbeddedStore) and not store._hazards.safe()
+
+
 def one_by_one(store, change_sets, prefix):
     """The oracle: each quad in a plain SPARQL update of its own, in graphs beside the real ones."""
     send = store.oxigraph.update if isinstance(store, EmbeddedStore) else store.endpoint.update
@@ -74,6 +80,8 @@ def one_by_one(store, change_sets, prefix):
                 triple, _, graph = each.rpartition(" ")
                 plain = triple.removesuffix(STRING_SUFFIX)
                 for spelling in {plain, plain + STRING_SUFFIX} if verb == "DELETE" and plain[-1] == '"' else {triple}:
+                    if keeps_out(store, each):
+                        continue
                     with contextlib.suppress(Refused):
                         send(as_update(verb, [f"{spelling} {graph.replace(prefix, oracle)}"]))
     return {each.replace(oracle, prefix) for each in contents(store, oracle)}

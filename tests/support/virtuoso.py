@@ -51,6 +51,7 @@ def binaries():
 class Virtuoso:
     def __init__(self, folder, version="7.2.16", buffers=20_000):
         self.binary = binaries().get(version) or missing(f"Virtuoso {version} is not installed: see VIRTUOSO_BINARIES")
+        self.version = version
         self.folder, self.port, self.sql_port = Path(folder), free_port(), free_port()
         self.url = f"http://127.0.0.1:{self.port}/sparql"
         self.folder.mkdir(parents=True, exist_ok=True)

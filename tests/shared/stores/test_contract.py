@@ -1,6 +1,7 @@
 """What every store must do."""
 
 import random
+from itertools import cycle
 
 import pytest
 
@@ -13,8 +14,7 @@ from shared.stores.virtuoso import loads_alike
 from shared.stores.writer import StoreWriter, send_all
 from shared.terms import literal
 from tests.support.data import EX, contents, quad, typed
-from tests.support.stores import store  # noqa: F401
-from tests.support.virtuoso import Virtuoso
+from tests.support.stores import keeps_out, store  # noqa: F401
 
 # ruff: noqa: F811
 
@@ -103,6 +103,7 @@ def test_the_loader_and_sparql_agree_on_every_value_that_is_loaded(each_virtuoso
 
     found = connect(Endpoint(each_virtuoso.url))
     chosen = [value for _ in range(250) for value in values() if loads_alike(quad(value=value))]
+    chosen = [value for value in chosen if not keeps_out(found, value)]
     loaded = [quad(f"s{number}", value=value) for number, value in enumerate(chosen)]
     send_all(found.inserts(loaded))
     as_loaded = contents(found)
@@ -127,11 +128,22 @@ def test_any_text_is_stored_as_it_is(store):
     assert contents(store, EX + "g") == set()
 
 
-def test_nan_is_gone_after_its_delete_or_refused(each_virtuoso):
-    writer, nan = StoreWriter(lambda: connect(Endpoint(each_virtuoso.url))), quad(value=typed("NaN", "double"))
-    refused = writer.insert([nan, quad(value=1)])
-    writer.delete([nan])
-    assert (contents(writer.store), bool(refused)) == ({quad(value=1)}, not writer.store.many_graphs)
+@pytest.mark.guarantee(4)
+@pytest.mark.parametrize("dialect", ["virtuoso", "sparql"])
+def test_values_that_would_disorder_an_index_are_refused_by_7_2_5_alone(each_virtuoso, dialect):
+    writer, chance = StoreWriter(lambda: connect(Endpoint(each_virtuoso.url), dialect)), random.Random(0)
+    values = [typed("NaN", "double"), *(typed(f"2020-01-01{zone}", "date") for zone in ("Z", "+00:00", "-00:00"))]
+    harmful = [quad(f"s{number}x", value=value) for number, value in zip(range(0, 1200, 50), cycle(values))]
+    values = [typed(f"2020-01-01T{each}", "dateTime") for each in ("00:00:00Z", "01:00:00+01:00", "00:00:00")]
+    values += [typed("2020-01-01", "date"), typed("2020-01-01+01:00", "date"), literal(harmful[1])]
+    quads = sorted([*harmful, *(quad(f"s{number}", value=chance.choice(values)) for number in range(1200))])
+
+    refused = writer.insert(quads)
+    assert set(refused) == (set(harmful) if each_virtuoso.version == "7.2.5" else set())
+    assert all("upgrade Virtuoso" in reason for reason in refused.values())
+    assert len(contents(writer.store)) == len(quads) - len(refused)
+    assert writer.delete(quads) == refused
+    assert writer.store.select(f"SELECT * {{ GRAPH <{EX}g> {{ ?s <{EX}p> ?o }} }}") == []
 
 
 def test_digest_sign_in_keeps_the_fast_path(each_virtuoso):
@@ -149,18 +161,6 @@ def test_a_graph_whose_name_the_store_shortens_is_not_taken_for_empty(store):
     long, short, empty = (f"<{EX}{name}>" for name in ("g" * 3000, "g", "h"))
     send_all(store.inserts([quad(graph=long), quad(graph=short)]))
     assert emptiness(store, [long, short, empty]) == {long: False, short: False, empty: True}
-
-
-def test_a_cleared_graph_has_nothing_left_in_any_index(tmp_path):
-    """On a server of its own, since these values disorder an index."""
-    times = [typed(f"2020-01-01T{each}", "dateTime") for each in ("00:00:00Z", "01:00:00+01:00", "00:00:00")]
-    values, chance = [*times, typed("2020-01-01", "date"), typed("2020-01-01Z", "date")], random.Random(0)
-    with Virtuoso(tmp_path, "7.2.5") as server:
-        old = connect(Endpoint(server.url))
-        for start in range(0, 1500, 100):
-            send_all(old.inserts([quad(f"s{start + each}", "p", chance.choice(values)) for each in range(100)]))
-        old.clear(f"<{EX}g>")
-        assert old.select(f"SELECT * {{ GRAPH <{EX}g> {{ ?s <{EX}p> ?o }} }}") == []
 
 
 @pytest.mark.guarantee(4)

@@ -4,6 +4,7 @@ python -m benchmarks.workers [deposit] [clean] [faulty]
 """
 
 import contextlib
+import hashlib
 import json
 import logging
 import os
@@ -17,6 +18,7 @@ from urllib.parse import quote
 
 import requests
 from lsst.daf.butler import DatasetRef, FileDataset
+from zlib_ng import zlib_ng
 
 from consumer.deposit.records import RECORD_DATE, RECORD_ID
 from consumer.ingest.service import IngestWorker
@@ -178,6 +180,23 @@ def side_by_side(folder):
         yield worker, medians
 
 
+def summing(folder, size, adler32):
+    """The seconds that the checksums of a batch take, with nothing around them."""
+    paths, buffer, rounds = [folder / f"plain{number}" for number in range(BATCH)], bytearray(1 << 17), []
+    for path in paths:
+        path.write_bytes(b"#" * size)
+    os.sync()
+    for _ in range(5):
+        began = time.perf_counter()
+        for path in paths:
+            add = zlib_ng.adler32 if adler32 else hashlib.md5().update
+            with path.open("rb", buffering=0) as file:
+                while count := file.readinto(buffer):
+                    add(memoryview(buffer)[:count])
+        rounds.append(time.perf_counter() - began)
+    return statistics.median(rounds)
+
+
 def clean(folder):
     cases = [
         ("small files", 0, True, 20),
@@ -191,6 +210,8 @@ def clean(folder):
             old, new = medians(bulk, rounds, size=size, adler32=adler32)
             ratios.append(new / old)
             print(f"Clean, {label}: bulk ingest {old * 1000:.1f} ms, ours {new * 1000:.1f} ms, {new / old - 1:+.0%}")
+            if size:
+                print(f"  one core only reads and sums such files in {summing(folder, size, adler32) * 1000:.1f} ms")
             began = time.perf_counter()
             worker.keeper.catch_up()
             each = (time.perf_counter() - began) / rounds

@@ -30,6 +30,8 @@ set_aside = sql.Table(
 
 SHOWN_CHARACTERS = 1000
 
+_REMOVE = set_aside.delete().where(set_aside.c.kind == sql.bindparam("kind"))
+
 
 class Item(Struct):
     """`what` is for people, and `payload` for the retry. A newer item of the same kind and key replaces an older."""
@@ -51,6 +53,7 @@ class SetAside:
         self.retriers: dict[str, Callable[[Item], None]] = {}
         # By kind, where items are far quicker together. Each retries all of its kind, and says which succeeded.
         self.sweepers: dict[str, Callable[[], Iterable[bool]]] = {}
+        self._remove_keys = _REMOVE.where(database.among(set_aside.c.key))
         database.create(set_aside)
 
     def add(self, *items: Item) -> None:
@@ -81,11 +84,10 @@ class SetAside:
 
     def remove(self, kind: str, keys: Iterable[str] | None = None) -> None:
         """Forget those keys, or the whole kind."""
-        statement = set_aside.delete().where(set_aside.c.kind == kind)
         if keys is None:
-            self._database.execute(statement)
+            self._database.execute(_REMOVE, kind=kind)
         elif keys := list(keys):
-            self._database.execute(statement.where(self._database.among(set_aside.c.key, keys)))
+            self._database.execute(self._remove_keys, kind=kind, among=keys)
 
     def retry(self, numbers: Sequence[int] = ()) -> tuple[int, int]:
         """Retry those items, or all. Returns how many succeeded and how many failed again."""

@@ -5,6 +5,7 @@ import threading
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -157,23 +158,16 @@ class Database:
         listed = sql.func.json_each(sql.bindparam("among", list(texts), sql.JSON)).table_valued("value")
         return column.in_(sql.select(listed.c.value))
 
-    def execute(self, statement: sql.Executable) -> int:
+    def execute(self, statement: sql.Executable, **parameters: Any) -> int:
         """Run one writing statement, and return the number of rows that it touched."""
         with self.write() as connection:
-            return connection.execute(statement).rowcount
+            return connection.execute(statement, parameters).rowcount
 
     def upsert(self, table: sql.Table, rows: Sequence[dict[str, Any]], key: Sequence[str] = ()) -> None:
         """Insert rows, or overwrite the given columns of those with the same key, by default the primary one."""
         if not rows:
             return
-        key = key or table.primary_key.columns.keys()
-        insert = postgresql.insert(table) if self.shared else sqlite.insert(table)
-        changed = {name: insert.excluded[name] for name in rows[0] if name not in key}
-        statement = (
-            insert.on_conflict_do_update(index_elements=key, set_=changed)
-            if changed
-            else insert.on_conflict_do_nothing(index_elements=key)
-        )
+        statement = _upsert(table, tuple(rows[0]), tuple(key or table.primary_key.columns.keys()), self.shared)
         with self.write() as connection:
             connection.execute(statement, rows)
 
@@ -184,6 +178,15 @@ class Database:
 def in_slices(values: Sequence[T], size: int = 5000) -> Iterator[Sequence[T]]:
     """For batches, and for long lists of keys that are no texts, which `Database.among` cannot take."""
     return (values[start : start + size] for start in range(0, len(values), size))
+
+
+@cache
+def _upsert(table: sql.Table, columns: tuple[str, ...], key: tuple[str, ...], shared: bool) -> sql.Insert:
+    """Building it takes longer than running it."""
+    insert = postgresql.insert(table) if shared else sqlite.insert(table)
+    if changed := {name: insert.excluded[name] for name in columns if name not in key}:
+        return insert.on_conflict_do_update(index_elements=key, set_=changed)
+    return insert.on_conflict_do_nothing(index_elements=key)
 
 
 def _sqlite(path: Path) -> sql.Engine:

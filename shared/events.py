@@ -14,7 +14,7 @@ from shared.database import tables
 from shared.journal.draft import Draft
 from shared.journal.gaps import awaited, kept_runs
 from shared.journal.journal import Journal
-from shared.terms import Term, iri
+from shared.terms import Term
 from shared.timeline.stretches import Stretch, blocks_with
 
 GRAPHS = "http://mu.semte.ch/graphs/events/"
@@ -73,7 +73,7 @@ def record(journal: Journal, event: Event) -> str:
     from shared.premis import triples
 
     name, graph = event_iri(journal, event.key), graph_of_log(journal)
-    quads = dict.fromkeys(f"{iri(s)} {iri(p)} {value} {graph}" for s, p, value in triples(name, event))
+    quads = dict.fromkeys(f"{triple} {graph}" for triple in triples(name, event))
     journal.append_once(f"event {name}", Draft("event", map(changes.insert, quads)))
     return name
 

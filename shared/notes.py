@@ -21,10 +21,7 @@ class Notes:
         return found[0].value if found else default
 
     def set(self, name: str, value: Any) -> None:
-        name = self._prefix + name
-        with self._database.write() as connection:
-            if not connection.execute(notes.update().where(notes.c.name == name), {"value": value}).rowcount:
-                connection.execute(notes.insert(), {"name": name, "value": value})
+        self._database.upsert(notes, [{"name": self._prefix + name, "value": value}])
 
     def remove(self, name: str) -> None:
         self._database.execute(notes.delete().where(notes.c.name == self._prefix + name))

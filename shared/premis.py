@@ -32,45 +32,58 @@ _KINDS = {
     }.items()
 }
 _OUTCOMES = {outcome: CODES[f"eventOutcome/{outcome[:3]}"] for outcome in ("success", "failure", "warning")}
+# An event may have thousands of results, and rdflib is slow to make a name.
+_TYPE, _OBJECT, _VALUE = iri(RDF.type), iri(PREMIS.Object), iri(RDF.value)
+_DERIVED, _REVISION = iri(PROV.wasDerivedFrom), iri(PROV.wasRevisionOf)
+_SIZE, _INTEGER = iri(PREMIS.size), str(XSD.integer)
+_FIXITY, _SHA256 = iri(PREMIS.fixity), iri(CODES["cryptographicHashFunctions/sha256"])
+_STORED, _LOCATION = iri(PREMIS.storedAt), iri(PREMIS.StorageLocation)
 
 
-def triples(name: str, event: "Event") -> Iterator[tuple[str, str, Term]]:
-    ended = event.ended or time.time()
-    for kind in (PREMIS.Event, PROV.Activity, *([_KINDS[event.kind]] if event.kind else [])):
-        yield name, RDF.type, iri(kind)
-    for predicate, moment in ((PROV.startedAtTime, event.started or ended), (PROV.endedAtTime, ended)):
-        yield name, predicate, literal(changes.iso_time(int(moment * 1000)), XSD.dateTime)
-    yield name, PREMIS.outcome, iri(_OUTCOMES[event.outcome])
-    for predicate, text in ((RDFS.label, event.label), (PREMIS.outcomeNote, event.note)):
-        if text:
-            yield name, predicate, _text(text)
-    for predicates, targets in (
-        ((PROV.used, CODES["eventRelatedObjectRole/sou"]), event.used),
-        ((PROV.generated, CODES["eventRelatedObjectRole/out"]), [result.iri for result in event.generated]),
-        ((PROV.invalidated,), event.invalidated),
-        ((PROV.wasInformedBy,), [event.informed_by]),
-        ((PROV.wasAssociatedWith, CODES["eventRelatedAgentRole/imp"]), [event.agent]),
-        ((PROV.wasAssociatedWith, CODES["eventRelatedAgentRole/exe"]), [PROGRAM]),
-    ):
-        yield from ((name, predicate, iri(target)) for target in targets if target for predicate in predicates)
+def triples(name: str, event: "Event") -> Iterator[str]:
+    subject = iri(name)
+    for predicates, values in _properties(event):
+        terms = list(map(iri, predicates))
+        yield from (f"{subject} {predicate} {value}" for value in values for predicate in terms)
     for place, result in enumerate(event.generated):
         yield from _result_triples(result, f"{name}#{place}")
 
 
-def _result_triples(result: "Result", part: str) -> Iterator[tuple[str, str, Term]]:
-    yield result.iri, RDF.type, iri(PREMIS.Object)
-    for predicate, earlier in ((PROV.wasDerivedFrom, result.derived_from), (PROV.wasRevisionOf, result.revision_of)):
+def _properties(event: "Event") -> Iterator[tuple[list[str], Iterable[Term]]]:
+    ended = event.ended or time.time()
+    yield [RDF.type], _iris([PREMIS.Event, PROV.Activity, event.kind and _KINDS[event.kind]])
+    for predicate, moment in ((PROV.startedAtTime, event.started or ended), (PROV.endedAtTime, ended)):
+        yield [predicate], [literal(changes.iso_time(int(moment * 1000)), XSD.dateTime)]
+    yield [PREMIS.outcome], _iris([_OUTCOMES[event.outcome]])
+    for predicate, text in ((RDFS.label, event.label), (PREMIS.outcomeNote, event.note)):
+        yield [predicate], [_text(text)] if text else []
+    yield [PROV.used, CODES["eventRelatedObjectRole/sou"]], _iris(event.used)
+    yield [PROV.generated, CODES["eventRelatedObjectRole/out"]], _iris(result.iri for result in event.generated)
+    yield [PROV.invalidated], _iris(event.invalidated)
+    yield [PROV.wasInformedBy], _iris([event.informed_by])
+    yield [PROV.wasAssociatedWith, CODES["eventRelatedAgentRole/imp"]], _iris([event.agent])
+    yield [PROV.wasAssociatedWith, CODES["eventRelatedAgentRole/exe"]], _iris([PROGRAM])
+
+
+def _result_triples(result: "Result", part: str) -> Iterator[str]:
+    subject = iri(result.iri)
+    yield f"{subject} {_TYPE} {_OBJECT}"
+    for predicate, earlier in ((_DERIVED, result.derived_from), (_REVISION, result.revision_of)):
         if earlier:
-            yield result.iri, predicate, iri(earlier)
+            yield f"{subject} {predicate} {iri(earlier)}"
     if result.size is not None:
-        yield result.iri, PREMIS.size, literal(str(result.size), XSD.integer)
+        yield f"{subject} {_SIZE} {literal(str(result.size), _INTEGER)}"
     for predicate, kind, suffix, text in (
-        (PREMIS.fixity, CODES["cryptographicHashFunctions/sha256"], "fixity", result.sha256),
-        (PREMIS.storedAt, PREMIS.StorageLocation, "location", result.location),
+        (_FIXITY, _SHA256, "fixity", result.sha256),
+        (_STORED, _LOCATION, "location", result.location),
     ):
         if text:
-            node = f"{part}-{suffix}"
-            yield from ((result.iri, predicate, iri(node)), (node, RDF.type, iri(kind)), (node, RDF.value, _text(text)))
+            node = iri(f"{part}-{suffix}")
+            yield from (f"{subject} {predicate} {node}", f"{node} {_TYPE} {kind}", f"{node} {_VALUE} {_text(text)}")
+
+
+def _iris(names: Iterable[str | None]) -> Iterator[Term]:
+    return map(iri, filter(None, names))
 
 
 def _text(text: str) -> Term:

@@ -1,27 +1,61 @@
 """Whether a file is there, whole and unharmed."""
 
 import hashlib
+import math
 import os
 import stat
-from collections.abc import Iterable
+import time
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from operator import length_hint
 from typing import Any
 
 from consumer.ingest.notices import Notice
+from consumer.ingest.repository import File
 from consumer.queues.extras import needing
 from shared.errors import BadInput, DeltasyncError
+from shared.limits import MB
 
 with needing("ingestd"):
     from zlib_ng import zlib_ng  # its Adler-32 is several times as fast as zlib's
 
-CHUNK = 1 << 18
+CHUNK = 1 << 17
+READERS = 8
+# A second thread pays from so many bytes, and more only once reading has proved slow.
+SHARED_BYTES = 10 * MB
+SLOW_SECONDS = 0.015
+
+_readers = ThreadPoolExecutor(READERS - 1, "arrival")
 
 
 class NotYet(DeltasyncError):
     """This one message may succeed later, and others need not wait for it."""
 
 
-def check_arrival(notice: Notice, place: Any) -> int:
+def faults_of(files: Sequence[File]) -> list[DeltasyncError | None]:
+    """What is wrong with each, if anything. The sound ones get their size."""
+    faults: list[DeltasyncError | None] = [None] * len(files)
+    left, slow = iter(range(len(files))), time.monotonic() + SLOW_SECONDS
+
+    def check(until: float = math.inf) -> None:
+        while time.monotonic() < until and (place := next(left, None)) is not None:
+            try:
+                files[place].size = _arrived_size(files[place].notice, files[place].place)
+            except DeltasyncError as error:
+                faults[place] = error
+
+    others = [_readers.submit(check)] if sum(file.notice.size or 0 for file in files) > SHARED_BYTES else []
+    if all(file.place.isLocal for file in files):
+        check(until=slow)
+    others += [_readers.submit(check) for _ in range(min(length_hint(left), READERS - 1 - len(others)))]
+    check()
+    for each in others:
+        each.result()
+    return faults
+
+
+def _arrived_size(notice: Notice, place: Any) -> int:
     """The size of the file at `place`, which is a Butler `ResourcePath`."""
     try:
         path = place.ospath if place.isLocal else None
@@ -33,7 +67,7 @@ def check_arrival(notice: Notice, place: Any) -> int:
             raise kind(f"{place} has {size} bytes, and the message says {notice.size}")
         if notice.adler32 is not None or notice.md5 is not None:
             with open(path, "rb", buffering=0) if path else place.open("rb") as file:
-                read = partial(file.read, min(size + 1, CHUNK if path else 64 * CHUNK))
+                read = partial(file.read, min(size + 1, CHUNK if path else 128 * CHUNK))
                 _check_content(notice, place, iter(read, b""))
     except FileNotFoundError:
         raise NotYet(f"{place} has not arrived") from None

@@ -1,22 +1,15 @@
 """Ingests a batch in as few Butler calls as its bad messages allow."""
 
-import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 
-from consumer.ingest.arrival import NotYet, check_arrival
+from consumer.ingest.arrival import NotYet, faults_of
 from consumer.ingest.config import Topic
 from consumer.ingest.notices import DIMENSIONS, KINDS, ZIP, NotForButler, notice_of
 from consumer.ingest.repository import File, Repository, needs_other_records, passing
 from consumer.queues.messages import FAILED, WAITING, Message, Outcome, reason_for
-from shared.errors import DeltasyncError, Outage
+from shared.errors import Outage
 from shared.events import Result
-
-READERS = 8
-# Threads pay only for large files, or once reading has proved slow. Otherwise they cost more than the reading.
-PARALLEL_BYTES = 8_000_000
-PARALLEL_SECONDS = 0.015
 
 # What an error of the Butler may say of the file that caused it, the most telling first.
 _CLUES: list[Callable[[File], str]] = [
@@ -56,7 +49,7 @@ class Ingester:
     def _run(self, files: list[File]) -> Iterator[Outcome]:
         groups: dict[tuple[int, int], list[File]] = {}
         faulty = []
-        for place, (file, fault) in enumerate(zip(files, _faults(files), strict=True)):
+        for place, (file, fault) in enumerate(zip(files, faults_of(files), strict=True)):
             if fault:
                 faulty.append((file, fault))
             else:
@@ -123,23 +116,6 @@ class Ingester:
             self._repository.check(error)
             return error
         return None
-
-
-def _faults(files: list[File]) -> list[DeltasyncError | None]:
-    def fault(file: File) -> DeltasyncError | None:
-        try:
-            file.size = check_arrival(file.notice, file.place)
-        except DeltasyncError as error:
-            return error
-        return None
-
-    faults, deadline = [], time.monotonic() + PARALLEL_SECONDS
-    for file in files:
-        if not file.place.isLocal or (file.notice.size or 0) > PARALLEL_BYTES or time.monotonic() > deadline:
-            break
-        faults.append(fault(file))
-    with ThreadPoolExecutor(READERS) as readers:
-        return [*faults, *readers.map(fault, files[len(faults) :])]
 
 
 def _ingested(files: list[File]) -> Outcome:

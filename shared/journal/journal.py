@@ -46,6 +46,7 @@ _BASE = (
     .limit(1)
 )
 _INSERT = blocks.insert()
+_RECEIPT = sql.select(receipts.c.sequence).filter_by(log=sql.bindparam("log"), key=sql.bindparam("key"))
 
 
 class Pruned(Diverged):
@@ -208,11 +209,11 @@ class Journal:
         with self.database.write():
             if (sequence := self.receipt(key)) is None:
                 sequence = self.append(draft).sequence
-                self.database.execute(receipts.insert().values(log=self.id, key=key, sequence=sequence))
+                self.database.execute(receipts.insert(), log=self.id, key=key, sequence=sequence)
         return sequence
 
     def receipt(self, key: str) -> int | None:
-        found = self.database.rows(sql.select(receipts.c.sequence).filter_by(log=self.id, key=key))
+        found = self.database.rows(_RECEIPT, log=self.id, key=key)
         return found[0].sequence if found else None
 
     def extend(self, after: Position, runs: Iterable[Run]) -> None:

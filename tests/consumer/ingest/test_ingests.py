@@ -11,6 +11,7 @@ from tests.support.workers import counts, need_extra, reasons, recorded
 
 need_extra("ingestd", "confluent_kafka", "lsst")
 
+from consumer.ingest import arrival
 from consumer.queues.messages import Message
 from deltasync.demo.observatory import RUCIO, sidecar
 from shared.errors import DeltasyncError, Outage
@@ -141,6 +142,16 @@ def test_large_files_are_checked_to_their_last_byte(ingester, site):
         True,
         True,
     )
+
+
+@pytest.mark.parametrize("setting", ["SHARED_BYTES", "SLOW_SECONDS"])
+def test_readers_that_share_a_batch_blame_the_right_files(ingester, site, monkeypatch, setting):
+    monkeypatch.setattr(arrival, setting, 0)
+    messages = batch(*(notices := [site.product(detector) for detector in range(40)]))
+    for path in map(site.path_of, notices[::7]):
+        path.write_bytes(path.read_bytes()[:-1] + b"!")
+    assert set((worker := ingester()).handle(messages)) == {message.key for message in messages[::7]}
+    assert counts(worker) == {"ingested": 34, "failed": 6}
 
 
 def test_what_has_not_arrived_is_retried_after_a_restart(ingester, site, tmp_path):

@@ -16,6 +16,7 @@ from shared.errors import BadInput, DeltasyncError, NotFound, Outage
 from shared.retry import pause_after
 
 LONGEST_PAUSE = 60.0
+STUCK_AFTER = 8  # failed tries
 
 jobs = sql.Table(
     "jobs",
@@ -31,6 +32,11 @@ jobs = sql.Table(
     sql.Column("created", sql.Float, nullable=False),
     sql.Column("due", sql.Float, nullable=False),
     sql.Index("jobs_by_state", "kind", "state", "priority"),
+)
+_STUCK = (
+    sql.select(jobs.c.kind, sql.func.max(jobs.c.error))
+    .where(jobs.c.kind.in_(sql.bindparam("kinds")), jobs.c.state == "queued", jobs.c.failures >= STUCK_AFTER)
+    .group_by(jobs.c.kind)
 )
 
 
@@ -86,6 +92,10 @@ class Jobs:
     def counts(self, kind: str) -> dict[str, int]:
         query = sql.select(jobs.c.state, sql.func.count()).filter_by(kind=kind).group_by(jobs.c.state)
         return {row[0]: row[1] for row in self._database.rows(query)}
+
+    def stuck(self, kinds: list[str]) -> dict[str, str]:
+        """For each of those kinds with a job that keeps having to wait, one of the reasons."""
+        return dict(map(tuple, self._database.rows(_STUCK, kinds=kinds))) if kinds else {}
 
     def save(self, job: Job) -> None:
         """Make the job's progress durable."""

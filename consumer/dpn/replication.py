@@ -73,6 +73,7 @@ class _Attempt:
             self._step("cancelled", None, outcome="failure", note=note)
 
     def _receive(self) -> None:
+        self.archive.check_volume(self.request.from_node)
         if "folder" not in self.job.progress:  # a name that nothing can have used before
             self._note(folder=uuid.uuid4().hex[:12])
         staged = self.folder / self.job.progress["folder"] / "bag"
@@ -175,6 +176,7 @@ class _Attempt:
         archive, request, progress = self.archive, self.request, self.job.progress
         location, size = below(archive.storage, self.name), staged.stat().st_size
         holding = Holding(request.bag, self.name, location, size, progress["sha256"], fixity, request.from_node, 0)
+        archive.check_volume(request.from_node)  # again, since the copy may have taken hours
         archive.mover.copy(staged, location, self.stop, overwrite=progress.get("overwrite", False))
         if damage := archive.mover.damage_of(holding, self.stop):
             self._note(overwrite=True)  # only now is it certain that the file there is our own
@@ -185,6 +187,7 @@ class _Attempt:
         with archive.node.database.write():
             archive.holdings.save(holding)
             self._step("stored", "replication", note=shown(location), generated=[archive.copy_of(holding)])
+        archive.check_volume(request.from_node)  # marks it
 
     def _start_anew(self) -> None:
         self._note(folder=uuid.uuid4().hex[:12])

@@ -38,6 +38,7 @@ class Registration:
                     f"{bag} is registered already, by another node or with other contents: see `deltasync bag list`. "
                     "A new version needs its own DPN-Object-ID"
                 )
+            archive.check_volume(archive.name)
             incoming = archive.outbound / f".incoming-{archive.name}"
             clear(incoming)
             try:
@@ -55,6 +56,7 @@ class Registration:
             finally:
                 clear(incoming)
             self._record(holding, record, report, started)
+            archive.check_volume(archive.name)  # marks it
         return holding
 
     def _registered(self, path: Path, identity: Identity, file_name: str) -> Holding | None:

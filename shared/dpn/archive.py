@@ -1,5 +1,7 @@
 """The parts that sending, receiving and auditing share."""
 
+import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +15,7 @@ from shared.dpn.peers import Peer, Peers, below, check_name
 from shared.dpn.records import OWN_PROTOCOL, NodeRecord, Replication, node_iri
 from shared.dpn.registry import Registry
 from shared.dpn.settings import BagSettings
-from shared.errors import BadInput
+from shared.errors import BadInput, Outage
 from shared.events import Event, Result
 from shared.service.node import Node
 from shared.transfer.addresses import shown
@@ -60,6 +62,23 @@ class Archive:
     def usual_place(self, holding: Holding) -> str:
         """Where today's settings would put the bag."""
         return below(str(self.outbound) if holding.source == self.name else self.storage, holding.name)
+
+    def check_volume(self, source: str) -> None:
+        """Waits while the local folder for bags from that node may be a volume that is not mounted.
+
+        A mark, left once a bag is seen there, tells such a folder from one that has lost its bags.
+        """
+        folder = self.outbound if source == self.name else self.local_storage
+        if not folder or (mark := folder / f".bags-of-{self.name}").exists():
+            return
+        if any(map(os.path.exists, locations := self.holdings.some_locations(str(folder)))):
+            with suppress(OSError):  # a full or read-only volume can still be audited
+                mark.touch()
+        elif locations:
+            raise Outage(
+                f"{folder} has none of the bags that were put there: mount its volume. "
+                f"If the bags are lost, make an empty file {mark}, and they are restored"
+            )
 
     def copy_of(self, holding: Holding) -> Result:
         name = f"{holding.iri}#copy-{self.name}"

@@ -63,6 +63,8 @@ class Audits:
                 moved = replace(holding, location=usual)  # the storage or the data folder may have moved
                 if (there := self._archive.mover.damage_of(moved, stop)) != MISSING:
                     holding, damage = moved, there
+            if damage == MISSING:
+                self._archive.check_volume(holding.source)
             outcome: events.Outcome = "failure" if damage else "success"
             event = Event(
                 key or uuid.uuid4().hex, "fixity check", outcome, "audit", damage, [holding.iri], started=started
@@ -79,6 +81,7 @@ class Audits:
             holding, started = self._holdings.get(bag), time.time()
             if not holding.damage:
                 return None
+            archive.check_volume(holding.source)
             away = []
             for name, fetch in self._sources(holding, source).items():
                 if name in tried:

@@ -72,6 +72,12 @@ class Holdings:
     def with_fixity(self, fixity: str) -> list[Holding]:
         return self._where(holdings.c.fixity == fixity)
 
+    def some_locations(self, folder: str) -> list[str]:
+        """Of bags in that folder, the last checked first."""
+        inside = holdings.c.location.startswith(folder.rstrip("/") + "/", autoescape=True)
+        query = sql.select(holdings.c.location).where(inside).order_by(holdings.c.checked.desc()).limit(1000)
+        return [row.location for row in self._database.rows(query)]
+
     def checked_before(self, time: float) -> list[Holding]:
         return self._where(holdings.c.checked < time)
 

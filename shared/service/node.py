@@ -71,6 +71,7 @@ class Node:
             self.history_role = "successor"
         self.aside = SetAside(self.database)
         self.jobs = Jobs(self.database, self.aside)
+        self._job_kinds: list[str] = []
 
         if settings.token_graphs:
             check_graphs(listed(settings.token_graphs))
@@ -168,6 +169,7 @@ class Node:
         self._scheduler.add_job(action, "interval", seconds=seconds, next_run_time=start)
 
     def run_jobs(self, kind: str, handler: Handler, threads: int = 1) -> None:
+        self._job_kinds.append(kind)
         for _ in range(threads):
             worker = self.work(f"{kind} jobs", partial(self.jobs.run_next, kind, handler), 0.5, leader_only=True)
             self.jobs.listeners.append(worker.wake)
@@ -183,6 +185,7 @@ class Node:
             "pending_files": 0,
             "store": f"{store} ({self.store.name})" if self.settings.store and self.store.name else store,
             "problems": {worker.name: worker.problem for worker in self.workers if worker.problem},
+            "stuck_jobs": self.jobs.stuck(self._job_kinds),
         }
         for reporter in self.reporters:
             status |= reporter()

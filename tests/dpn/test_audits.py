@@ -52,11 +52,46 @@ def test_an_audit_follows_storage_that_has_moved(beta, bag, tmp_path):
 
 
 def test_an_audit_keeps_the_place_of_a_bag_that_is_away(beta, bag, tmp_path):
-    beta.archive.storage = str(tmp_path / "for-new-bags")
+    beta.archive.storage = str(new := tmp_path / "for-new-bags")
+    beta.archive.local_storage = new
     away = (beta.data / "storage").rename(tmp_path / "unmounted")
     assert beta.api.post(f"/bags/{bag}/audit") == {"damage": "the file is missing"}
     away.rename(beta.data / "storage")
     assert beta.api.post(f"/bags/{bag}/audit") == {"damage": None}
+
+
+def test_storage_that_is_not_mounted_takes_no_bag_and_damns_none(archives, alpha, beta, bag, tmp_path):
+    volume = (storage := beta.data / "storage").rename(tmp_path / "volume")
+    storage.mkdir()
+    later = alpha.send(archives.dpn_bag(), beta)
+    assert "mount its volume" in str(beta.receive())
+    with pytest.raises(DeltasyncError, match="mount its volume"):
+        beta.api.post(f"/bags/{bag}/audit")
+    assert (list(storage.iterdir()), alpha.request(later)["stored"]) == ([], False)
+
+    volume.rename(storage)
+    assert beta.receive() == []
+    assert beta.files("storage") == sorted([f"{bag}.tar", f"{later}.tar"])
+
+
+def test_outbound_that_is_not_mounted_takes_no_bag(archives, alpha, bag, tmp_path):
+    alpha.archive.outbound.rename(tmp_path / "volume")
+    with pytest.raises(DeltasyncError, match="mount its volume"):
+        alpha.send(archives.dpn_bag())
+    assert not alpha.archive.outbound.exists()
+
+
+@pytest.mark.parametrize("lost", ["bag", "volume"])
+def test_what_storage_has_lost_is_restored(alpha, beta, bag, lost):
+    beta.held(bag).unlink()
+    if lost == "volume":
+        (mark := beta.data / "storage/.bags-of-beta").unlink()
+        with pytest.raises(DeltasyncError, match=f"make an empty file {mark}"):
+            beta.api.post(f"/bags/{bag}/audit")
+        mark.touch()
+    assert beta.api.post(f"/bags/{bag}/audit") == {"damage": "the file is missing"}
+    assert restore(beta) == []
+    assert beta.held(bag).read_bytes() == alpha.held(bag).read_bytes()
 
 
 def test_the_only_copy_is_restored_from_the_folder_that_was_registered(alpha, beta, tmp_path, monkeypatch):

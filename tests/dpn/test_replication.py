@@ -187,7 +187,7 @@ def test_a_real_disk_that_fills_after_the_check(archives, alpha, small_disk, mon
     assert beta.work() == []
     assert alpha.request(bag)["state"] == "stored"
     assert beta.held(bag).read_bytes() == alpha.held(bag).read_bytes()
-    assert [path.name for path in small_disk.glob("*/*")] == [f"{bag}.tar"]
+    assert [path.name for path in sorted(small_disk.glob("*/*"))] == [".bags-of-beta", f"{bag}.tar"]
 
 
 def test_two_jobs_do_not_count_on_the_same_room(archives, alpha, beta, monkeypatch):

@@ -2,7 +2,8 @@ import pytest
 
 from shared.aside import SetAside
 from shared.errors import BadInput, Outage, Refused
-from shared.jobs import Jobs
+from shared.jobs import STUCK_AFTER, Jobs
+from shared.monitoring.concerns import concerns
 
 
 @pytest.fixture
@@ -24,6 +25,18 @@ def test_jobs_run_by_priority_then_age_and_an_id_is_queued_once(database, aside)
     while jobs.run_next("kind", lambda job, stop: ran.append(job.id)):
         pass
     assert (ran, jobs.counts("kind")) == (["b", "a", "c"], {"done": 3})
+
+
+def test_a_job_that_keeps_waiting_shows_as_a_concern_until_it_is_done(node, monkeypatch):
+    monkeypatch.setattr("shared.jobs.LONGEST_PAUSE", 0)
+    (producer := node("producer")).run_jobs("kind", away := failing(Outage("the volume is away")))
+    producer.jobs.submit("kind", {})
+    for _ in range(STUCK_AFTER):
+        assert producer.status()["stuck_jobs"] == {}
+        producer.jobs.run_next("kind", away)
+    assert "a kind job waits: the volume is away" in [each.text for each in concerns(producer.status())]
+    producer.jobs.run_next("kind", lambda job, stop: None)
+    assert producer.status()["stuck_jobs"] == {}
 
 
 def test_a_job_cut_short_goes_on_from_its_saved_progress(database, aside):

@@ -95,7 +95,11 @@ class Served:
         return [each["label"] + "!" * (each["outcome"] != "success") for each in self.bag(uuid)["events"]]
 
     def files(self, folder):
-        return sorted(str(path.relative_to(self.data / folder)) for path in (self.data / folder).rglob("*"))
+        return sorted(
+            str(path.relative_to(self.data / folder))
+            for path in (self.data / folder).rglob("*")
+            if path.name != f".bags-of-{self.archive.name}"
+        )
 
 
 class Archives(contextlib.ExitStack):

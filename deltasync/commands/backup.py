@@ -92,6 +92,9 @@ def restore(
     same_log: Annotated[bool, typer.Option("--same-log", help="Nothing was recorded after the backup.")] = False,
     new_log: Annotated[bool, typer.Option("--new-log", help="Take the backup alone, under a new log id.")] = False,
     force: Annotated[bool, typer.Option("--force", help="Replace a journal that may be another's.")] = False,
+    revoked: Annotated[
+        str | None, typer.Option(help="The tokens and peers revoked since the backup, or none.", metavar="NAME,NAME")
+    ] = None,
 ) -> None:
     """Put a backup in place. A service that runs waits meanwhile, and goes on by itself."""
     from shared.backup import archive, recovery
@@ -107,7 +110,9 @@ def restore(
             raise BadInput("give --data, the folder to restore into")
         else:
             options = {"same_log": same_log, "new_log": new_log, "force": force}
-            _report("Restored", recovery.restore(DataFolder(data), source, places.given(), **options), data)
+            names = frozenset(revoked.replace(",", " ").split()) if revoked else None
+            outcome = recovery.restore(DataFolder(data), source, places.given(), revoked=names, **options)
+            _report("Restored", outcome, data)
 
 
 @with_settings

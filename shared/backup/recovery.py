@@ -10,7 +10,7 @@ from typing import IO, Any
 
 import msgspec
 
-from shared.backup import archive
+from shared.backup import access, archive
 from shared.backup.contents import present, rows_of
 from shared.backup.site import Site
 from shared.backup.staging import Staging
@@ -34,7 +34,14 @@ class Outcome:
 
 
 def restore(
-    folder: DataFolder, source: IO[bytes], given: dict[str, Any], *, same_log: bool, new_log: bool, force: bool
+    folder: DataFolder,
+    source: IO[bytes],
+    given: dict[str, Any],
+    *,
+    same_log: bool,
+    new_log: bool,
+    force: bool,
+    revoked: frozenset[str] | None = None,
 ) -> Outcome:
     """A folder keeps its own settings and tokens. A new one gets those of the backup, but never its --database."""
     heading, rows = archive.read(source)
@@ -55,6 +62,8 @@ def restore(
                     f"--database, or DELTASYNC_DATABASE, names a database with a sound journal of {head.sequence} "
                     "changes, and this folder is new. For a trial, leave it out; to replace that journal, give --force"
                 )
+            if not site.lend_access(staging):
+                access.revoke(staging.database, revoked)
             loss = "--new-log was given" if new_log else _loss(site, staging, heading.role, same_log=same_log)
             if loss and same_log:
                 raise Diverged(f"{loss}, so the log cannot keep its id: leave out --same-log")
@@ -96,6 +105,7 @@ def rebuild(folder: DataFolder, given: dict[str, Any], url: str | None, log: str
             loss = loss or f"the journal had changes up to {head.sequence} that the history graph lacks"
         if loss and not force:
             raise Diverged(f"{loss}. Give --force to keep the changes up to {reached.sequence}, under a new log id")
+        site.lend_access(staging)
         return _finish(site, staging, before, loss)
 
 

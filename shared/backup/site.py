@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from shared.backup import archive
+from shared.backup import access, archive
 from shared.backup.staging import Staging
 from shared.changes import Position
 from shared.database import Damaged, Database
@@ -76,6 +76,15 @@ class Site:
             self._embedded = EmbeddedStore(self.folder.path / "store")
         return self._embedded
 
+    def lend_access(self, staging: Staging) -> bool:
+        """Give it the tokens and peers of the present database, if that knows them."""
+        with suppress(Damaged):
+            # A journal that a service began after losing its own has none of the tokens that were given out.
+            if staging.journal.id in self._logs():
+                access.carry_over(self.database, staging.database)
+                return True
+        return False
+
     def replace(self, staging: Staging, *, new_log: bool) -> Path | None:
         """Returns where the present database is kept, if there is one."""
         self.close()  # the embedded store is about to be emptied
@@ -83,10 +92,7 @@ class Site:
         former: list[str] = []
         try:
             if self.head:
-                former = [self.head.log, *Notes(self.database).get(RESTORED, {}).get("logs", [])]
-                # A journal that a service began after losing its own has none of the tokens that were given out.
-                if staging.journal.id in former:
-                    staging.keep_access(self.database)
+                former = self._logs()
                 save(self.folder, self.database, kept := self._unused("replaced", ".backup"))
             else:
                 Notes(self.database)  # fails on a file that is no database
@@ -100,6 +106,10 @@ class Site:
         if self._embedded:
             self._embedded.close()
             self._embedded = None
+
+    def _logs(self) -> list[str]:
+        """The ids that the present journal has had."""
+        return [self.head.log, *Notes(self.database).get(RESTORED, {}).get("logs", [])] if self.head else []
 
     def _unused(self, kind: str, suffix: str = "") -> Path:
         return self.folder.path / f"{kind}-{datetime.now(UTC):%Y%m%dT%H%M%S.%fZ}{suffix}"

@@ -21,11 +21,7 @@ from shared.journal.journal import Journal
 from shared.journal.tables import logs
 from shared.notes import Notes, notes
 from shared.service.folder import RESTORED, DataFolder
-from shared.service.named import named_tokens
 from shared.stores.protocol import Store
-
-# A restore must not bring back a token that was revoked, or revoke one that was given out.
-_ACCESS = notes.c.name.like("token/%") | (notes.c.name == "agreed")
 
 
 class Staging:
@@ -68,19 +64,6 @@ class Staging:
             if journal.head() != reached:
                 fault = _extend(journal, reader)
         return fault
-
-    def keep_access(self, present_one: Database) -> None:
-        with present_one.snapshot() as connection, self.database.write():
-            tables = present(connection)
-            if named_tokens in tables:
-                self.database.create(named_tokens)
-                self.database.execute(named_tokens.delete())
-                for each in rows_of(connection, [named_tokens]):
-                    contents.add(self.database, each)
-            self.database.create(notes)
-            self.database.execute(notes.delete().where(_ACCESS))
-            kept = connection.execute(notes.select().where(_ACCESS)).all() if notes in tables else []
-            self.database.upsert(notes, [row._asdict() for row in kept])
 
     def publish(self, target: Database, former: Iterable[str], *, new_log: bool) -> None:
         """Each data folder on the target that belongs to one of the `former` logs follows at its next start."""

@@ -63,7 +63,8 @@ def test_a_new_consumer_starts_from_the_snapshot(known, services, tmp_path):
 
 
 def test_the_backup_restores(known, tmp_path):
-    assert deltasync("restore", tmp_path / "producer.backup", "--same-log", "--data", tmp_path / "new").returncode == 0
+    options = ("--same-log", "--revoked", "none", "--data", tmp_path / "new")
+    assert deltasync("restore", tmp_path / "producer.backup", *options).returncode == 0
     settings = tmp_path / "new/settings.json"
     settings.write_text(settings.read_text().replace(known["place"], str(tmp_path)))
     exported = deltasync("export", "--data", tmp_path / "new").stdout

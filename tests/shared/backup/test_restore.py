@@ -13,6 +13,7 @@ import zstandard
 
 from shared.aside import Item
 from shared.backup import archive, contents, recovery
+from shared.dpn.peers import Peers
 from shared.errors import BadInput, DeltasyncError, Diverged
 from shared.feed.view import View
 from shared.journal import gaps
@@ -129,6 +130,30 @@ def test_going_back_starts_a_new_log_and_keeps_what_it_replaces(node, where, tmp
     assert producer.files.visible(["a.txt"], View()) == {"a.txt"}
     assert not producer.tokens.grant_for(revoked)
     assert restore(tmp_path / "undone", outcome.kept.read_bytes(), same_log=True).position == lost
+
+
+@pytest.mark.guarantee(8)
+@pytest.mark.parametrize("journal", ["lost", "damaged"])
+def test_tokens_and_peers_come_back_only_once_the_operator_says_which_were_revoked(node, journal):
+    producer = node("producer")
+    record(producer.journal, inserting(quad()))
+    tokens = [producer.tokens.named.add(name, None) for name in ("ghent", "gone")]
+    for name in ("beta", "left"):
+        Peers(producer.database, producer.notes, "alpha").change(name, {})
+    saved, path = backup(producer), producer.folder.path
+    producer.stop()
+    producer.embedded.close()
+    shutil.rmtree(path) if journal == "lost" else (path / "journal.sqlite").write_bytes(b"rot" * 5000)
+
+    with pytest.raises(BadInput, match=r"tokens for beta, ghent, gone, left.*--revoked"):
+        restore(path, saved, same_log=True)
+    with pytest.raises(BadInput, match="no token or peer named 'gnoe'"):
+        restore(path, saved, revoked=frozenset({"gnoe"}))
+    restore(path, saved, revoked=frozenset({"gone", "left"}))
+
+    producer = node("producer")
+    assert [bool(producer.tokens.grant_for(token)) for token in tokens] == [True, False]
+    assert [peer.name for peer in Peers(producer.database, producer.notes, "alpha").all()] == ["beta"]
 
 
 @pytest.mark.guarantee(2)

@@ -1,7 +1,6 @@
 """The backup file: one zstd frame with a checksum, holding MessagePack records that each follow their length."""
 
 import time
-from collections import deque
 from collections.abc import Iterator
 from itertools import chain
 from typing import IO
@@ -15,7 +14,8 @@ from shared.backup.contents import Rows, present, rows_of
 from shared.changes import Position
 from shared.database import Database
 from shared.errors import BadInput, DeltasyncError, TooLarge
-from shared.journal.tables import blocks, logs
+from shared.journal.blocks import check_size
+from shared.journal.tables import blocks, logs, parts
 from shared.limits import BACKUP_RECORD_BYTES, MB
 from shared.service.folder import FORMAT, LAST_STATUS, DataFolder
 
@@ -69,7 +69,11 @@ def read(source: IO[bytes]) -> tuple[Heading, Iterator[Rows]]:
         raise BadInput(
             f"the backup is damaged, or has format {heading.format}: upgrade deltasync, which reads {FORMAT}"
         )
-    deque(records, 0)
+    for record in records:
+        if isinstance(record, Rows) and record.table in (blocks.name, parts.name):
+            for value in chain.from_iterable(record.rows):
+                if isinstance(value, bytes):
+                    check_size(value)
     source.seek(start)
     if any(part in ("", ".", "..") for name in heading.files for part in name.split("/")):
         raise BadInput("the backup names a file outside the data folder")

@@ -13,6 +13,7 @@ from shared.changes import Commit, Position
 from shared.errors import Diverged, Refused
 from shared.history.triples import History
 from shared.journal import gaps
+from shared.journal.blocks import check_size
 from shared.journal.buckets import BUCKETS
 from shared.journal.journal import Journal
 from shared.journal.parts import describe
@@ -61,7 +62,7 @@ def restore(store: Store, history: History, journal: Journal) -> Position:
     damaged = Diverged(f"the history graph's state at change {record.commit.last} is damaged: restore a backup")
     for bucket, text in _encoded(store, history, record.commit.last):
         try:
-            data = zstandard.decompress(b64decode(text))
+            data = zstandard.decompress(check_size(b64decode(text)))
         except (ValueError, zstandard.ZstdError):
             raise damaged from None
         parts.append(part := describe(bucket, data))

@@ -2,10 +2,13 @@
 
 import threading
 from collections.abc import Iterable
+from contextlib import suppress
 
 import zstandard
 
 from shared.changes import Commit, Run, count_changes
+from shared.errors import TooLarge
+from shared.limits import MB, SNAPSHOT_PART_BYTES
 
 BLOCK_CHARACTERS = 256 << 10
 RECENT_BLOCKS = 48
@@ -49,6 +52,14 @@ def pack(runs: Iterable[Run]) -> bytes:
 
 def unpack(block: bytes) -> list[Run]:
     return [parse_run(fields, text) for fields, text in split_runs(_codecs.decompress(block).decode())]
+
+
+def check_size(packed: bytes) -> bytes:
+    """For a block or a snapshot's part that comes from outside. None unpacks past the size that it states."""
+    with suppress(zstandard.ZstdError):  # whoever unpacks it finds it damaged
+        if zstandard.frame_content_size(packed) > SNAPSHOT_PART_BYTES:
+            raise TooLarge(f"a part of the journal would unpack past the limit of {SNAPSHOT_PART_BYTES // MB:,} MB")
+    return packed
 
 
 def merge(blocks: Iterable[bytes]) -> bytes:

@@ -57,6 +57,15 @@ def test_a_backup_s_records_are_split_to_fit_their_limit(node, tmp_path, monkeyp
         backup(first)
 
 
+def test_a_block_that_would_unpack_past_the_limit_is_not_restored(node, tmp_path, monkeypatch):
+    record((first := node("producer", "a")).journal, inserting(*(quad(value=number) for number in range(1000))))
+    saved = backup(first)
+    monkeypatch.setattr("shared.journal.blocks.SNAPSHOT_PART_BYTES", 10 * len(saved))
+    with pytest.raises(BadInput, match="would unpack past the limit"):
+        restore(tmp_path / "b", saved)
+    assert not (tmp_path / "b").exists()
+
+
 def test_a_service_moves_to_postgresql_and_back_with_all_that_it_has(node, postgresql, tmp_path):
     first = node("producer", "a")
     for number in range(450):

@@ -6,6 +6,7 @@ from itertools import chain, islice
 
 import psutil
 import requests
+from requests.exceptions import ChunkedEncodingError
 
 from deltasync.demo.workload import Workload
 from shared.changesets import ChangeSet
@@ -48,7 +49,7 @@ class Stack:
     def flush(self, producer, hold=0):
         while len(self._held) > hold:
             delta = body(self._held.pop(self._chance.randrange(len(self._held))))
-            with suppress(requests.ConnectionError):  # which delta-notifier never retries
+            with suppress(requests.ConnectionError, ChunkedEncodingError):  # which delta-notifier never retries
                 producer.http("POST", "/delta", "webhook", data=delta)
 
 

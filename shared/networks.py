@@ -1,7 +1,11 @@
 """Tells private addresses from public ones, to which no secret goes in plain text."""
 
+import os
 import socket
+from collections.abc import Mapping
+from contextlib import suppress
 from ipaddress import IPv6Address, ip_address, ip_network
+from typing import Any
 
 # Loopback, private, link-local, and the shared range that overlay networks use. Any other address counts as public.
 _PRIVATE = [
@@ -24,3 +28,15 @@ def public_address(host: str) -> str | None:
         if not any(plain in network for network in _PRIVATE):
             return str(plain)
     return None
+
+
+def tls_for(options: Mapping[str, Any]) -> dict[str, str]:
+    """Unless told otherwise, PostgreSQL's client goes on in plain text where a server has no TLS."""
+    if "sslmode" in options or "service" in options or os.environ.keys() & {"PGSSLMODE", "PGSERVICE"}:
+        return {}
+    hosts = str(options.get("hostaddr") or options.get("host") or os.environ.get("PGHOST", "")).split(",")
+    for host in hosts:
+        with suppress(OSError):  # the driver says what is wrong with the name
+            if host and host[0] not in "/@" and public_address(host):
+                return {"sslmode": "require"}
+    return {}

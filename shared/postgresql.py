@@ -2,17 +2,16 @@
 
 import hashlib
 import logging
-import os
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 import sqlalchemy as sql
 
 from shared.errors import BadInput, DeltasyncError, Outage
-from shared.networks import public_address
+from shared.networks import tls_for
 
 log = logging.getLogger(__name__)
 
@@ -54,18 +53,6 @@ def engine_for(location: str) -> sql.Engine:
     sql.event.listen(engine, "do_connect", lambda _, __, ___, options: options.update(tls_for(options)))
     sql.event.listen(engine, "connect", _configure)
     return engine
-
-
-def tls_for(options: Mapping[str, Any]) -> dict[str, str]:
-    """Unless told otherwise, libpq goes on in plain text where a server has no TLS. Passwords and tokens would too."""
-    if "sslmode" in options or "service" in options or os.environ.keys() & {"PGSSLMODE", "PGSERVICE"}:
-        return {}
-    hosts = str(options.get("hostaddr") or options.get("host") or os.environ.get("PGHOST", "")).split(",")
-    for host in hosts:
-        with suppress(OSError):  # the driver says what is wrong with the name
-            if host and host[0] not in "/@" and public_address(host):
-                return {"sslmode": "require"}
-    return {}
 
 
 def _configure(connection: Any, _: Any) -> None:

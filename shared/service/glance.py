@@ -9,6 +9,7 @@ from collections.abc import Callable
 from contextlib import closing, suppress
 from typing import Any
 
+from shared.networks import tls_for
 from shared.service.folder import DataFolder
 
 CONNECT_SECONDS = 2
@@ -34,7 +35,8 @@ def _connect(folder: DataFolder, url: str | None) -> tuple[Any, str]:
     if url:
         import psycopg
 
-        return psycopg.connect(url, connect_timeout=CONNECT_SECONDS), "%s"
+        options = psycopg.conninfo.conninfo_to_dict(url, connect_timeout=CONNECT_SECONDS)
+        return psycopg.connect(psycopg.conninfo.make_conninfo("", **options, **tls_for(options))), "%s"
     import sqlite3
 
     return sqlite3.connect(f"{(folder.path / 'journal.sqlite').as_uri()}?mode=ro", uri=True), "?"

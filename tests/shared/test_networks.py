@@ -3,7 +3,7 @@
 import pytest
 
 from shared.errors import BadInput
-from shared.postgresql import tls_for
+from shared.networks import tls_for
 from shared.transfer.endpoints import guard
 from tests.support.workers import need_extra
 

@@ -26,6 +26,13 @@ def figures(node):
     return [found[name] for name in ("sequence", "history_sequence", "set_aside", "pending_files")]
 
 
+def test_a_database_at_a_public_address_is_not_asked_without_tls(node, postgresql, monkeypatch):
+    producer = node("producer", database=postgresql.new_database())
+    assert figures(producer) == [0, 0, 0, 0]
+    monkeypatch.setattr("shared.networks.public_address", lambda host: host)
+    assert glance(producer.folder) is None
+
+
 @pytest.mark.parametrize("store", ["embedded", "remote"])
 def test_a_producer(node, where, store, request):
     remote = {"store": request.getfixturevalue("virtuoso").url} if store == "remote" else {}

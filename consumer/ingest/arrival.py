@@ -21,6 +21,7 @@ with needing("ingestd"):
     from zlib_ng import zlib_ng  # its Adler-32 is several times as fast as zlib's
 
 CHUNK = 1 << 17
+SMALL_BYTES = 16_000  # Adler-32 is weak on short files
 READERS = 8
 # A second thread pays from so many bytes, and more only once reading has proved slow.
 SHARED_BYTES = 10 * MB
@@ -68,7 +69,7 @@ def _arrived_size(notice: Notice, place: Any) -> int:
         if notice.adler32 is not None or notice.md5 is not None:
             with open(path, "rb", buffering=0) if path else place.open("rb") as file:
                 read = partial(file.read, min(size + 1, CHUNK if path else 128 * CHUNK))
-                _check_content(notice, place, iter(read, b""))
+                _check_content(notice, place, size, iter(read, b""))
     except FileNotFoundError:
         raise NotYet(f"{place} has not arrived") from None
     except DeltasyncError:
@@ -78,17 +79,15 @@ def _arrived_size(notice: Notice, place: Any) -> int:
     return size
 
 
-def _check_content(notice: Notice, place: Any, chunks: Iterable[bytes]) -> None:
-    """Of two checksums Adler-32 decides, as in Rucio's own client. MD5 takes 16 times as long."""
-    if notice.adler32 is not None:
-        adler32 = 1
-        for data in chunks:
-            adler32 = zlib_ng.adler32(data, adler32)
-        if adler32 != notice.adler32:
-            raise BadInput(f"{place} has the Adler-32 {adler32:08x}, and the message says {notice.adler32:08x}")
-    else:
-        md5 = hashlib.md5(usedforsecurity=False)
-        for data in chunks:
+def _check_content(notice: Notice, place: Any, size: int, chunks: Iterable[bytes]) -> None:
+    """MD5 takes 20 times as long, so in a large file Adler-32 stands for both, as in Rucio's own client."""
+    by_md5 = notice.md5 is not None and (notice.adler32 is None or size <= SMALL_BYTES)
+    adler32, md5 = 1, hashlib.md5(usedforsecurity=False)
+    for data in chunks:
+        adler32 = zlib_ng.adler32(data, adler32)
+        if by_md5:
             md5.update(data)
-        if int.from_bytes(md5.digest()) != notice.md5:
-            raise BadInput(f"{place} has the MD5 {md5.hexdigest()}, and the message says {notice.md5:032x}")
+    if notice.adler32 not in (None, adler32):
+        raise BadInput(f"{place} has the Adler-32 {adler32:08x}, and the message says {notice.adler32:08x}")
+    if by_md5 and int.from_bytes(md5.digest()) != notice.md5:
+        raise BadInput(f"{place} has the MD5 {md5.hexdigest()}, and the message says {notice.md5:032x}")

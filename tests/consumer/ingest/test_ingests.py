@@ -75,6 +75,7 @@ def test_one_bad_message_is_named_and_costs_few_calls(ingester, site):
         (changed(sound, bytes=3), "the message says 3", 1),
         (changed(sound, checksum__adler="1"), "Adler-32", 1),
         (changed(sound, checksum__md5="0" * 32, checksum__adler="None"), "MD5", 1),
+        (changed(sound, checksum__md5="0" * 32), "MD5", 1),
         (site.product(0), "existing collection", 3),
         (site.product(999, name="notes.txt"), "Extension '.txt'", 3),
         (site.product(999, storage="NoSuchClass"), "NoSuchClass", 3),
@@ -83,7 +84,7 @@ def test_one_bad_message_is_named_and_costs_few_calls(ingester, site):
         sizes.clear()
         (found,) = worker.handle(batch(*good[: len(good) // 2], bad, *good[len(good) // 2 :])).values()
         assert (reason in found, len(sizes) <= calls) == (True, True), (found, sizes)
-    assert counts(worker) == {"ingested": (total := 1 + 14 * 2 + 3 * 49), "failed": 17}
+    assert counts(worker) == {"ingested": (total := 1 + 15 * 2 + 3 * 49), "failed": 18}
     assert len(site.butler.query_datasets("note", "demo/run")) == total
 
 

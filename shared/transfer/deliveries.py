@@ -3,6 +3,7 @@
 import contextlib
 import os
 import shutil
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +19,12 @@ from shared.transfer.places import STAGING_PREFIX, Fetched, Item, Remote, Source
 from shared.transfer.run import Run
 
 DIFFERENT = "a different file has that name at the destination; --overwrite replaces it"
+# A kill costs the whole files that wait for their sync, so a group ends at either of these.
+GROUP_BYTES = 4 << 20
+GROUP_SECONDS = 0.5
+SYNCING_THREADS = 8
+
+Result = tuple[Item, Fetched | Exception]
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,6 +59,25 @@ class Delivery(Protocol):
 
 def _failed(item: Item, error: Exception) -> Outcome:
     return Outcome(item.name, item.size, "failed", fault_of(error))
+
+
+def _groups(results: Iterator[Result]) -> Iterator[list[Result]]:
+    group, size, began = [], 0, time.monotonic()
+    for result in results:
+        group.append(result)
+        if (size := size + result[0].size) >= GROUP_BYTES or time.monotonic() > began + GROUP_SECONDS:
+            yield group
+            group, size, began = [], 0, time.monotonic()
+    yield group
+
+
+def _sync(result: Result) -> None:
+    if isinstance(fetched := result[1], Fetched):
+        try:
+            sync(fetched.path)
+        except OSError:
+            fetched.path.unlink(missing_ok=True)  # a second sync would succeed, whatever was lost
+            raise
 
 
 def _settled(item: Item, same: bool | None, overwrite: bool, run: Run) -> Outcome | None:
@@ -122,7 +148,7 @@ class ToLocal:
                 yield outcome
             else:
                 wanted.append(item)
-        for item, fetched in self._source.fetch(wanted, self._staging.path) if wanted else ():
+        for item, fetched in self._synced(self._source.fetch(wanted, self._staging.path)) if wanted else ():
             if isinstance(fetched, Exception):
                 yield _failed(item, fetched)
                 continue
@@ -139,6 +165,12 @@ class ToLocal:
 
     def close(self, *, resumable: bool) -> None:
         self._staging.close(resumable=resumable)
+
+    def _synced(self, results: Iterator[Result]) -> Iterator[Result]:
+        """Small files are synced in groups, so that they share the disk's commits."""
+        for group in _groups(results):
+            synced = self._run.map(_sync, group, SYNCING_THREADS)
+            yield from [(item, fault or fetched) for (item, fetched), fault in synced]
 
     def _make_folder(self, name: str) -> None:
         # A private folder stays private.

@@ -18,6 +18,7 @@ from shared.transfer.run import Run
 MOST_THREADS = 16
 # A smaller file is quicker to copy again than to keep a ledger for.
 RESUMED_FROM = 4 << 20
+COMPARED_BYTES = 64 << 10
 
 
 class Local:
@@ -90,7 +91,7 @@ class Local:
             with self._link.stream():
                 sha256 = write_whole(path, self._whole(source))
                 check(path, sha256)
-        os.chmod(path, before.st_mode & 0o777)
+        os.chmod(path, (before.st_mode & 0o777) | stat.S_IRUSR)  # it must be opened to be synced
         os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
         return Fetched(path, sha256, "sha256")
 
@@ -111,7 +112,13 @@ class Local:
 
 
 def alike(one: Path, other: Path) -> bool:
-    return one.stat().st_size == other.stat().st_size and sha256_of(one) == sha256_of(other)
+    if one.stat().st_size != other.stat().st_size:
+        return False
+    with open(one, "rb", COMPARED_BYTES) as first, open(other, "rb", COMPARED_BYTES) as second:
+        while block := first.read(COMPARED_BYTES):
+            if block != second.read(COMPARED_BYTES):
+                return False
+        return not second.read(1)
 
 
 def _item(name: str, status: os.stat_result) -> Item:

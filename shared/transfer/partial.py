@@ -34,7 +34,7 @@ def write_at(descriptor: int, block: bytes, at: int) -> None:
 
 
 def write_whole(path: Path, blocks: Iterable[bytes]) -> str:
-    """Write a file that cannot be resumed, and give the SHA-256 of the blocks."""
+    """Write a file that cannot be resumed, and give the SHA-256 of the blocks. The caller syncs it."""
     digest = hashlib.sha256()
     path.unlink(missing_ok=True)  # what an earlier run left may be read-only
     try:
@@ -42,8 +42,6 @@ def write_whole(path: Path, blocks: Iterable[bytes]) -> str:
             for block in blocks:
                 digest.update(block)
                 file.write(block)
-            file.flush()
-            os.fsync(file.fileno())
     except BaseException:
         path.unlink(missing_ok=True)
         raise

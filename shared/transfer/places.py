@@ -26,7 +26,7 @@ class Item(msgspec.Struct):
 
 @dataclass(frozen=True, slots=True)
 class Fetched:
-    """A whole file, on disk in staging. `check` says what it was held against."""
+    """A whole file in staging, perhaps not yet synced. `check` says what it was held against."""
 
     path: Path
     sha256: str

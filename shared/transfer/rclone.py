@@ -12,7 +12,7 @@ from pathlib import Path
 
 import msgspec
 
-from shared.disk import sha256_of, sync
+from shared.disk import sha256_of
 from shared.errors import DeltasyncError, NotFound, Outage
 from shared.transfer.child import arranged
 from shared.transfer.faults import Changed, fault_of
@@ -113,7 +113,6 @@ class Rclone:
             for name, item in small.items():
                 check, path = faults.get(name) or checks[name], root / name
                 if isinstance(check, str):
-                    sync(path)
                     yield item, Fetched(path, sha256_of(path), check)
                 else:
                     path.unlink(missing_ok=True)

@@ -11,7 +11,7 @@ import time
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from shared.disk import sha256_of, sync
+from shared.disk import sha256_of
 from shared.errors import BadInput, DeltasyncError, NotFound, Outage, Refused
 from shared.transfer import naming
 from shared.transfer.child import UNTRUSTED_HOST, arranged, environment, output_of, program
@@ -84,7 +84,6 @@ class Rsync:
             if isinstance(result, Exception):
                 yield by_name[name], result
             else:
-                sync(root / name)
                 yield by_name[name], Fetched(root / name, sha256_of(root / name), CHECK)
 
     def make_folders(self, names: Sequence[str]) -> set[str]:

@@ -12,6 +12,7 @@ from urllib.parse import urlencode
 import msgspec
 import requests
 
+from shared.disk import sync
 from shared.errors import Outage
 from shared.limits import SHARE_MANIFEST_BYTES
 from shared.transfer.client import Answer, Client
@@ -66,6 +67,7 @@ class Share:
         except NoRanges:
             with self._link.stream(), self._client.ask("GET", url, self._packing()) as answer:
                 check(path, write_whole(path, self._client.whole(answer)))
+            sync(path)
 
     def connect(self, count: int, workers: Workers) -> None:
         self._client.connections.open(self._url, count, workers)

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from shared.errors import BadInput, Outage
-from shared.transfer import engine, local
+from shared.transfer import deliveries, engine, local
 from shared.transfer.deliveries import Staging
 from shared.transfer.engine import Copy, copy
 from shared.transfer.run import Run
@@ -72,6 +72,40 @@ def test_a_full_disk_is_a_passing_fault_and_leaves_no_file(tmp_path, monkeypatch
     with pytest.raises(Outage, match="No space"):
         copy(str(plant(tmp_path / "source", {"file": b"x"})), str(tmp_path / "copy"), SETTINGS)
     assert tree_of(tmp_path / "copy") == {}
+
+
+@pytest.mark.parametrize("group_bytes", [1, 25, 1000])
+def test_a_file_gets_its_name_only_once_it_is_synced(group_bytes, tmp_path, monkeypatch):
+    tree, synced, named, link = {str(n): noise(10, seed=n) for n in range(20)}, set(), [], os.link
+
+    def naming(staged, path):
+        named.append(staged.stat().st_ino in synced)
+        link(staged, path)
+
+    monkeypatch.setattr(deliveries, "GROUP_BYTES", group_bytes)
+    monkeypatch.setattr(os, "fsync", lambda descriptor: synced.add(os.fstat(descriptor).st_ino))
+    monkeypatch.setattr(os, "link", naming)
+    copy(str(plant(tmp_path / "source", tree)), str(tmp_path / "copy"), SETTINGS)
+    assert (tree_of(tmp_path / "copy"), named) == (tree, [True] * 20)
+
+
+def test_a_file_that_cannot_be_synced_fails_alone(tmp_path, monkeypatch):
+    def failing(descriptor):
+        if os.fstat(descriptor).st_size == 3:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    monkeypatch.setattr(os, "fsync", failing)
+    with pytest.raises(Outage, match=r"bad: .*No space"):
+        copy(str(plant(tmp_path / "source", {"bad": b"123", "good": b"1"})), str(tmp_path / "copy"), SETTINGS)
+    assert tree_of(tmp_path / "copy") == {"good": b"1"}
+
+
+def test_a_difference_in_the_last_byte_counts(tmp_path):
+    start = noise(2 * local.COMPARED_BYTES)
+    one = plant(tmp_path / "one", {"same": start, "other": start + b"1"})
+    other = plant(tmp_path / "other", {"same": start, "other": start + b"2"})
+    summary = Copy(str(one), str(other), SETTINGS).perform()
+    assert (summary.same, [each.name for each in summary.failures]) == (1, ["other"])
 
 
 def test_a_file_system_without_hard_links_will_do(tmp_path, monkeypatch):

@@ -22,6 +22,9 @@ BULK_CHARACTERS = 2 * MB
 UNFLUSHED_BYTES = 16 * MB
 TRIPLE_BYTES = 1000  # in its six indexes, without the text
 STATEMENT_TRIPLES = 8  # in a change's history
+# The most that is held in memory, and written again, so that the store can be emptied whole.
+KEPT_TRIPLES = 20_000
+KEPT_CHARACTERS = 6 * MB
 
 
 class EmbeddedStore:
@@ -35,7 +38,8 @@ class EmbeddedStore:
         with _translated():
             self.oxigraph = pyoxigraph.Store(folder)
         self._unflushed = 0
-        self.writes, self._counting = 0, threading.Lock()  # how many have ended; a query's checkpoint goes by it
+        self.writes, self._ended = 0, threading.Condition()  # how many have ended; a query's checkpoint goes by it
+        self._begun, self._gate = 0, threading.RLock()
         # Each load holds about a kilobyte for every triple, and replay and history may both have two to send.
         self._loading = threading.Semaphore(self.writers)
 
@@ -53,8 +57,10 @@ class EmbeddedStore:
 
     def clear(self, graph: Term) -> None:
         """In parts, since one transaction would hold the whole graph in memory."""
+        if self._keep_all_but(node := NamedNode(graph[1:-1])):
+            return
         with self._writing():
-            quads = self.oxigraph.quads_for_pattern(None, None, None, node := NamedNode(graph[1:-1]))
+            quads = self.oxigraph.quads_for_pattern(None, None, None, node)
             while some := list(islice(quads, 2000)):
                 for quad in some:
                     self.oxigraph.remove(quad)
@@ -76,6 +82,24 @@ class EmbeddedStore:
                 {name: from_oxigraph(term) for name, term in zip(names, solution, strict=True) if term is not None}
                 for solution in solutions
             ]
+
+    def _keep_all_but(self, graph: NamedNode) -> bool:
+        """Oxigraph empties a whole store at once, but a graph only triple by triple. Says whether this was worth it."""
+        quads_in = partial(self.oxigraph.quads_for_pattern, None, None, None)
+        with _translated():
+            if next(islice(quads_in(graph), KEPT_TRIPLES, None), None) is None:
+                return False
+        with self._alone(), self._writing():
+            kept, size = list[Quad](), 0
+            for other in self.oxigraph.named_graphs():
+                for quad in quads_in(other) if other != graph else ():
+                    kept.append(text := str(quad))
+                    if len(kept) > KEPT_TRIPLES or (size := size + len(text)) > KEPT_CHARACTERS:
+                        return False
+            # One transaction, so neither a reader nor a kill finds the other graphs gone.
+            self.oxigraph.update(f"DROP NAMED; {as_update('INSERT', kept)}")
+            self.oxigraph.flush()
+            return True
 
     def _insert(self, quads: Sequence[Quad]) -> None:
         with self._loading:
@@ -101,12 +125,23 @@ class EmbeddedStore:
 
     @contextmanager
     def _writing(self) -> Iterator[None]:
+        with self._gate:
+            self._begun += 1
         try:
             with _translated():
                 yield
         finally:
-            with self._counting:
+            with self._ended:
                 self.writes += 1
+                self._ended.notify()
+
+    @contextmanager
+    def _alone(self) -> Iterator[None]:
+        """No other thread writes meanwhile."""
+        with self._gate:
+            with self._ended:
+                self._ended.wait_for(lambda: self.writes == self._begun)
+            yield
 
     def _written(self, triples: int, characters: int = 0) -> None:
         """Guarantee 9. A count that a race loses only delays the flush a little."""

@@ -5,11 +5,12 @@ import pytest
 
 from shared.changesets import ChangeSet
 from shared.errors import BadInput, Diverged, Outage
+from shared.stores import embedded
 from shared.stores.connect import connect
 from shared.stores.endpoint import Endpoint
 from shared.stores.writer import send_all
 from shared.vocabulary import DE, HISTORY_GRAPH, POSITIONS
-from tests.support.data import EX, contents, deleting, inserting, quad, typed
+from tests.support.data import EX, contents, deleting, inserting, quad, record, typed
 from tests.support.following import call, history_numbers, sync
 
 
@@ -51,6 +52,22 @@ def test_another_log_or_a_fork_stops_the_consumer_until_it_is_told_to_start_over
     producer.node.keeper.catch_up()
     assert sync(consumer) == contents(producer.node.embedded)
     assert history_numbers(consumer.embedded) == list(range(1, producer.journal.head().sequence + 1))
+
+
+def test_starting_over_from_a_long_history_leaves_the_consumers_own_log(source, monkeypatch):
+    monkeypatch.setattr(embedded, "KEPT_TRIPLES", 100)
+    producer, quads = source(), {quad(value=number) for number in range(50)}
+    consumer = producer.consumer()
+    record(consumer.journal, inserting(quad("own", graph="events")), origin="event")
+    consumer.keeper.catch_up()
+    own = set(consumer.embedded.oxigraph)
+    producer.record(inserting(*quads))
+    sync(consumer)
+
+    call(consumer, "POST", "/start-over")
+    consumer.follower.poll()
+    assert set(consumer.embedded.oxigraph) == own
+    assert sync(consumer) == quads | {quad("own", graph="events")}
 
 
 @pytest.mark.guarantee(8)

@@ -1,9 +1,13 @@
+import threading
+
 import pytest
 
 from shared.stores import embedded
 from shared.stores.embedded import EmbeddedStore
 from shared.stores.writer import send_all
+from shared.terms import literal
 from tests.support.data import EX, contents, quad
+from tests.support.spellings import RESPELLED
 
 
 @pytest.mark.guarantee(9)
@@ -21,3 +25,43 @@ def test_small_writes_do_not_pile_up_in_memory(tmp_path, monkeypatch):
     assert (contents(store), unflushed() < 1_000_000) == (set(quads[4000:]), True)
     store.clear(f"<{EX}g>")
     assert (contents(store), unflushed() < 1_500_000) == (set(), True)
+
+
+@pytest.mark.parametrize("limit", [{}, {"KEPT_TRIPLES": 3}, {"KEPT_CHARACTERS": 100}])
+def test_clearing_a_large_graph_leaves_the_others_as_they_were(limit, tmp_path, monkeypatch):
+    for name, value in ({"KEPT_TRIPLES": 500} | limit).items():
+        monkeypatch.setattr(embedded, name, value)
+    store, large = EmbeddedStore(tmp_path), [quad(f"s{number}", value=number) for number in range(501)]
+    values = [*RESPELLED, literal('a\n"\\u0041\\ \x00\té'), literal(f" <{EX}kept0> .\n"), '"x"@en-GB', f"<{EX}o>"]
+    send_all(store.inserts([quad(f"s{n}", value=value, graph=f"kept{n % 2}") for n, value in enumerate(values)]))
+    kept = contents(store)
+    send_all(store.inserts(large))
+    store.clear(f"<{EX}g>")
+    assert contents(store) == kept
+    for pattern in (f"<{EX}s500> ?p ?o", "?s ?p 500", f"?s <{EX}p> 500"):  # each has an index of its own
+        assert not store.select(
+            f"SELECT * {{ {{ GRAPH ?g {{ {pattern} }} }} UNION {{ GRAPH <{EX}g> {{ {pattern} }} }} }}"
+        )
+    assert {row["g"] for row in store.select("SELECT ?g { GRAPH ?g { } }")} == {f"<{EX}kept0>", f"<{EX}kept1>"}
+    send_all(store.inserts([quad()]))
+    store.close()
+    assert contents(EmbeddedStore(tmp_path)) == kept | {quad()}
+
+
+@pytest.mark.guarantee(4)
+def test_writes_to_other_graphs_during_a_clear_hold(tmp_path, monkeypatch):
+    monkeypatch.setattr(embedded, "KEPT_TRIPLES", 500)
+    store, large = EmbeddedStore(tmp_path), [quad(f"s{number}") for number in range(501)]
+    own = [quad(f"s{number}", graph="own") for number in range(600)]
+    send_all(store.inserts(own[:300]))
+
+    def write():
+        for old, new in zip(own[:300], own[300:], strict=True):
+            send_all(store.deletes([old]))
+            send_all(store.inserts([new]))
+
+    (writer := threading.Thread(target=write)).start()
+    while writer.is_alive():
+        send_all(store.inserts(large))
+        store.clear(f"<{EX}g>")
+    assert contents(store) == set(own[300:])

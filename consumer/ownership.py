@@ -35,6 +35,7 @@ graphs = sql.Table(
     sql.Column("was_empty", sql.Boolean, nullable=False),
 )
 # For graphs that are shared with others or merged from several: each quad that the log ever held there, by source.
+# `live` counts only in a merged graph.
 held = sql.Table(
     "held_quads",
     tables,
@@ -87,14 +88,20 @@ class Ownership:
         if not tracked:
             return rows
         shared = {source for source in tracked if not self._owns(targets[source], was_empty[targets[source]])}
+        inherits, merged = self.inherits(), {each for each in tracked if self.mapping.merges_into(targets[each])}
+        # Any other delete goes through whatever was noted, and need not be noted itself.
+        doubted = merged if inherits else merged | shared
         source_keys = {source: _key(source) for source in tracked}
         mapped = list(map(self.mapping.quad, rows)) if self.mapping.targets else rows
         origins = list(map(graph_of, rows)) if len(targets) > 1 else [*targets] * len(rows)
-        keys = [key_of(row[2:]) if source in tracked else b"" for row, source in zip(mapped, origins, strict=True)]
+        keys = [
+            key_of(row[2:]) if source in (tracked if row[0] == "A" else doubted) else b""
+            for row, source in zip(mapped, origins, strict=True)
+        ]
         # Only a delete depends on what was noted before.
         sources = self._sources(deleted := {key for row, key in zip(rows, keys, strict=True) if row[0] == "D"})
         changed: dict[tuple[bytes, bytes], bool] = {}
-        kept, spared, inherits = [], 0, self.inherits()
+        kept, spared = [], 0
         for row, source, key in zip(mapped, origins, keys, strict=True):
             if key:
                 inserted = row[0] == "A"

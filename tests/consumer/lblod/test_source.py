@@ -7,6 +7,7 @@ import pytest
 from consumer.lblod import source
 from consumer.lblod.settings import LblodSettings
 from deltasync.demo.workload import Workload
+from shared.changes import iso_time
 from shared.changesets import ChangeSet
 from shared.errors import BadInput, Diverged, Outage, Refused
 from shared.journal import gaps
@@ -165,6 +166,16 @@ def test_taking_over_goes_on_after_the_last_finished_file_and_deletes_older_quad
     consumer.stop()
     with pytest.raises(Diverged, match="--lblod-graph was"):
         caught_up(follow(theirs.url, virtuoso.url, lblod_graph=f"{EX}other"))
+
+
+def test_in_a_graph_that_was_taken_over_only_inserts_count_as_held(theirs, follow):
+    consumer, quads = follow(theirs.url, lblod_since=iso_time(1)), [quad(name) for name in ("old", "brief", "back")]
+    consumer.store.insert([quads[0], quad("stays")])
+    theirs.publish(1000, inserting(*quads[1:]), deleting(*quads))
+    assert caught_up(consumer) == {quad("stays")}
+    theirs.publish(2000, inserting(quad("back")))
+    assert caught_up(consumer) == {quad("stays"), quad("back")}
+    assert consumer.follower.replica.ownership.once_held(quads) == set(quads[1:])
 
 
 @pytest.mark.guarantee(5)

@@ -68,6 +68,8 @@ def main() -> None:
     if sys.argv[1:2] == ["status"]:  # collecting garbage would take a sixth of its time
         gc.disable()
         atexit.register(gc.freeze)
+    elif sys.argv[1:2] == ["log"]:  # a page has many objects, which the collector would walk again and again
+        gc.set_threshold(100_000)
     try:
         build(sys.argv[1] if sys.argv[1:] else None)(prog_name="deltasync")
     except (DeltasyncError, OSError) as error:

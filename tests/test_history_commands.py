@@ -3,6 +3,7 @@
 import json
 import re
 
+from deltasync.commands.history import PAGE
 from shared.changesets import ChangeSet
 from tests.support.data import EX, deleting, inserting, quad
 
@@ -30,3 +31,12 @@ def test_a_consumer_tells_when_a_triple_was_removed(services):
     assert consumer.run("diff", "4", "1").stdout == f"TX .\nD {new} .\nA {old} .\nTC .\n"
     lines = producer.run("log", "--oldest-first", "--json").stdout.splitlines()
     assert [json.loads(line)["kind"] for line in lines] == ["insert", "insert", "update", "delete"]
+
+
+def test_a_log_of_several_pages_is_listed_in_order_up_to_the_limit(services):
+    producer, head = services.producer(), 2 * PAGE + 2
+    producer.send(inserting(*(quad(value=number) for number in range(head))))
+    for limit in (0, PAGE - 1, PAGE, head - 1, head):
+        listed = producer.run("log", "--limit", limit)
+        assert [int(line.split()[0]) for line in listed.stdout.splitlines()] == [*range(head, 0, -1)][: limit or None]
+        assert ("There are more" in listed.stderr) == (0 < limit < head)

@@ -44,7 +44,7 @@ def log(
     query = {"iri": iri, "subject": subject, "predicate": predicate, "object": value, "graph": graph}
     query |= {"since": since, "until": until, "order": "oldest" if oldest_first else "newest"}
     with reach(target, writes=False) as service:
-        changes = _changes(service, query, min(limit + 1, PAGE) if limit else PAGE)
+        changes = _changes(service, query, limit + 1 if limit else sys.maxsize)
         print_lines(json.dumps(each) if as_json else _change(each) for each in islice(changes, limit or None))
         if next(changes, None):
             print(f"There are more than these {limit}; --limit 0 lists all.", file=sys.stderr)
@@ -97,13 +97,22 @@ def diff(
         sys.stdout.buffer.writelines(service.stream("/history/diff", **query))
 
 
-def _changes(service: Service, query: dict[str, Any], size: int) -> Iterator[dict[str, Any]]:
-    while True:
-        page = service.get("/history/changes", **query, limit=size)
-        yield from page["changes"]
-        if not page["next"]:
-            break
-        query = query | page["next"]
+def _changes(service: Service, query: dict[str, Any], most: int) -> Iterator[dict[str, Any]]:
+    """The service makes the next page while this one is printed."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    import msgspec
+
+    def fetch(query: dict[str, Any], most: int) -> bytes:
+        return service.request("GET", "/history/changes", params=query | {"limit": min(most, PAGE)}).content
+
+    with ThreadPoolExecutor(1) as ahead:
+        page = msgspec.json.decode(fetch(query, most))
+        while page["next"] and (most := most - len(page["changes"])):
+            coming = ahead.submit(fetch, query := query | page["next"], most)
+            yield from page["changes"]
+            page = msgspec.json.decode(coming.result())
+    yield from page["changes"]
     if page["base"] and not query["since"]:
         print(f"The changes up to {page['base']} are not kept here.", file=sys.stderr)
 

@@ -48,7 +48,6 @@ def test_clearing_a_large_graph_leaves_the_others_as_they_were(limit, tmp_path, 
     assert contents(EmbeddedStore(tmp_path)) == kept | {quad()}
 
 
-@pytest.mark.guarantee(4)
 def test_writes_to_other_graphs_during_a_clear_hold(tmp_path, monkeypatch):
     monkeypatch.setattr(embedded, "KEPT_TRIPLES", 500)
     store, large = EmbeddedStore(tmp_path), [quad(f"s{number}") for number in range(501)]

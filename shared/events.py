@@ -14,8 +14,8 @@ from shared.database import tables
 from shared.journal.draft import Draft
 from shared.journal.gaps import awaited, kept_runs
 from shared.journal.journal import Journal
+from shared.journal.stretches import Stretch, blocks_with
 from shared.terms import Term
-from shared.timeline.stretches import Stretch, blocks_with
 
 GRAPHS = "http://mu.semte.ch/graphs/events/"
 END = 1 << 62

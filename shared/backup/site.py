@@ -13,6 +13,7 @@ from shared.database import Damaged, Database
 from shared.disk import replacing
 from shared.errors import DeltasyncError
 from shared.journal.journal import Journal
+from shared.journal.stretches import read_all
 from shared.notes import Notes
 from shared.postgresql import PARTING_SECONDS, PRESENCE, SessionLock
 from shared.service.folder import RESTORED, DataFolder
@@ -20,7 +21,6 @@ from shared.stores.embedded import EmbeddedStore
 from shared.stores.endpoint import Endpoint
 from shared.stores.protocol import Store
 from shared.stores.sparql import SparqlStore
-from shared.timeline.stretches import read_all
 
 
 def database_of(folder: DataFolder, settings: dict[str, Any]) -> Database:

@@ -14,6 +14,7 @@ from shared.feed.syntax import QUAD_PATTERN, matcher
 from shared.feed.view import View
 from shared.journal.blocks import RUN_PREFIX, format_run, parse_run, split_runs
 from shared.journal.journal import Journal, in_blocks
+from shared.journal.stretches import Stretch, end_of_blocks
 from shared.limits import QUAD_BYTES
 
 MEDIA_TYPE = "application/rdf-patch"
@@ -47,7 +48,7 @@ def plan(journal: Journal, start: Position, view: View) -> Header:
     head = journal.head()
     boundary = (start.sequence // PAGE_CHANGES + 1) * PAGE_CHANGES
     if head.sequence - start.sequence > PAGE_BLOCKS:
-        boundary = journal.end_of_blocks(start.sequence, boundary, PAGE_BLOCKS)
+        boundary = end_of_blocks(journal, Stretch(start.sequence, boundary), PAGE_BLOCKS)
     commit = journal.commit_at(boundary) if boundary <= head.sequence else None
     return Header(start, Position(journal.id, commit.last, commit.hash) if commit else head, view.id, bool(commit))
 

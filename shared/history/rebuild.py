@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 from shared.errors import Diverged, NotFound
 from shared.history.claim import claim, vacate
 from shared.history.writer import HistoryWriter
-from shared.timeline.stretches import read_all
+from shared.journal.stretches import read_all
 
 if TYPE_CHECKING:
     from shared.service.node import Node

@@ -31,14 +31,6 @@ _AFTER = (
     .order_by(blocks.c.last)
     .limit(sql.bindparam("most"))
 )
-_NTH = (
-    sql.select(blocks.c.last)
-    .where(_OF_LOG, blocks.c.last > sql.bindparam("after"), blocks.c.last < sql.bindparam("until"))
-    .filter_by(loose_size=0)
-    .order_by(blocks.c.last)
-    .limit(1)
-    .offset(sql.bindparam("skipped"))
-)
 _BASE = (
     sql.select(blocks.c.last, blocks.c.hash)
     .where(_OF_LOG, blocks.c.gap.in_([GONE, AWAITED]))
@@ -142,11 +134,6 @@ class Journal:
     def block_after(self, sequence: int) -> bytes:
         """The block that holds the next change."""
         return bytes(self.database.rows(_AFTER, log=self.id, after=sequence, most=1)[0].data)
-
-    def end_of_blocks(self, after: int, until: int, count: int) -> int:
-        """The last number in so many whole blocks, or `until` if that comes first."""
-        found = self.database.rows(_NTH, log=self.id, after=after, until=until, skipped=count - 1)
-        return found[0].last if found else until
 
     def commit_at(self, sequence: int) -> Commit | None:
         try:

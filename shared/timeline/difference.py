@@ -9,13 +9,13 @@ from shared.journal import state
 from shared.journal.buckets import BUCKETS, Buckets
 from shared.journal.journal import in_blocks
 from shared.journal.parts import advance, quads_in
+from shared.journal.stretches import Stretch, blocks_with, stretches
 from shared.stores.protocol import as_update, by_graph
 from shared.stores.sparql import REQUEST_TRIPLES
 from shared.terms import Quad, Term, subject_of
 from shared.timeline.index import Index, Needs
 from shared.timeline.periods import kept_at
 from shared.timeline.search import Pattern, joined
-from shared.timeline.stretches import Stretch, blocks_with, stretches
 
 MOST_SUBJECTS = 200_000  # past this, comparing whole states takes less memory and no longer
 GROUP_QUADS = 20_000

@@ -19,9 +19,9 @@ from shared.changes import Position
 from shared.database import in_slices, tables
 from shared.errors import Outage
 from shared.journal.journal import Journal, Pruned, in_blocks
+from shared.journal.stretches import Stretch, stretches
 from shared.notes import Notes
 from shared.terms import Term
-from shared.timeline.stretches import Stretch, stretches
 
 SPAN = 1024
 SPANS = 64

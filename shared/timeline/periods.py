@@ -10,10 +10,10 @@ from shared.journal.buckets import bucket_of
 from shared.journal.journal import Journal, Pruned
 from shared.journal.parts import quads_in
 from shared.journal.snapshots import Snapshots
+from shared.journal.stretches import Stretch, stretches
 from shared.terms import Quad, Term, subject_of
 from shared.timeline.index import Index
 from shared.timeline.search import Pattern, search_in
-from shared.timeline.stretches import Stretch, stretches
 
 IN_A_GAP = "gap"
 

@@ -14,6 +14,7 @@ from shared.changes import iso_time
 from shared.errors import BadInput, NotFound
 from shared.journal.journal import Journal, Pruned
 from shared.journal.moments import sequence_of
+from shared.journal.stretches import stretches
 from shared.limits import MOST_PERIODS
 from shared.service.web import allow_all, compressed, grant, number
 from shared.terms import Term, split_quad, to_json
@@ -22,7 +23,6 @@ from shared.timeline.index import Index, entries
 from shared.timeline.indexer import LOOK_SECONDS, Indexer
 from shared.timeline.periods import Moment, Period, periods
 from shared.timeline.search import Found, Pattern, search
-from shared.timeline.stretches import stretches
 from shared.timeline.typed import read_iri, read_predicate, read_value
 
 if TYPE_CHECKING:

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from shared.changes import Change, Commit, Run
 from shared.feed.view import View
 from shared.identity import canonical
+from shared.journal.stretches import Stretch, blocks_with, stretches
 from shared.terms import STRING_SUFFIX, Quad, Term, split_quad
 from shared.timeline.index import Index, Needs
-from shared.timeline.stretches import Stretch, blocks_with, stretches
 
 Found = tuple[Change, Commit]
 

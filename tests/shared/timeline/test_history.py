@@ -14,12 +14,12 @@ from shared.identity import identity
 from shared.journal import blocks, gaps
 from shared.journal.journal import Journal
 from shared.journal.state import State
+from shared.journal.stretches import Stretch, stretches
 from shared.notes import Notes
 from shared.timeline import difference, index
 from shared.timeline.index import Index
 from shared.timeline.indexer import Indexer
 from shared.timeline.search import Pattern, search
-from shared.timeline.stretches import Stretch, stretches
 from shared.timeline.typed import read_iri, read_value
 from tests.support.data import EX, deleting, inserting, quad, record, typed
 

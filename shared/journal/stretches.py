@@ -20,6 +20,7 @@ _FOLLOWING = (
 _ENDS = _FOLLOWING.with_only_columns(blocks.c.last).where(
     blocks.c.last < sql.bindparam("until"), blocks.c.loose_size == 0
 )
+_NTH_END = _ENDS.limit(1).offset(sql.bindparam("skipped"))
 _NEXT = _FOLLOWING.add_columns(blocks.c.data).limit(1)
 
 
@@ -41,6 +42,12 @@ def stretches(journal: Journal) -> list[Stretch]:
             found.append(Stretch(after, start))
         after = end
     return [*found, Stretch(after, max(after, head))]
+
+
+def end_of_blocks(journal: Journal, within: Stretch, count: int) -> int:
+    """The last number in so many whole blocks, or the stretch's end if that comes first."""
+    found = journal.database.rows(_NTH_END, log=journal.id, skipped=count - 1, **within._asdict())
+    return found[0].last if found else within.until
 
 
 def blocks_with(journal: Journal, within: Stretch, texts: list[str], *, newest: bool = False) -> Iterator[Stretch]:

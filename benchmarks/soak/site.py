@@ -63,7 +63,9 @@ class Site(ExitStack):
         }
 
     def _service(self, name, command, *options, **variables):
-        service = Running(command, self.disk / name, *options, *RETENTION, variables=variables)
+        # Pruning fills an embedded store's caches, which at the workers' pace would take hours, and look like a leak.
+        retention = RETENTION if command in ("producer", "consumer") else ()
+        service = Running(command, self.disk / name, *options, *retention, variables=variables)
         service.log = self.folder / f"{name}.log"
         self.services[name] = service.start()
         self.callback(service.kill)

@@ -20,11 +20,11 @@ from shared.limits import MB
 with needing("ingestd"):
     from zlib_ng import zlib_ng  # its Adler-32 is several times as fast as zlib's
 
-CHUNK = 1 << 17
+CHUNK = 1 << 18
 SMALL_BYTES = 16_000  # Adler-32 is weak on short files
 READERS = 8
 # A second thread pays from so many bytes, and more only once reading has proved slow.
-SHARED_BYTES = 10 * MB
+SHARED_BYTES = 100 * MB
 SLOW_SECONDS = 0.015
 
 _readers = ThreadPoolExecutor(READERS - 1, "arrival")
@@ -68,7 +68,7 @@ def _arrived_size(notice: Notice, place: Any) -> int:
             raise kind(f"{place} has {size} bytes, and the message says {notice.size}")
         if notice.adler32 is not None or notice.md5 is not None:
             with open(path, "rb", buffering=0) if path else place.open("rb") as file:
-                read = partial(file.read, min(size + 1, CHUNK if path else 128 * CHUNK))
+                read = partial(file.read, min(size + 1, CHUNK if path else 64 * CHUNK))
                 _check_content(notice, place, size, iter(read, b""))
     except FileNotFoundError:
         raise NotYet(f"{place} has not arrived") from None

@@ -110,7 +110,7 @@ def restore(
             raise BadInput("give --data, the folder to restore into")
         else:
             options = {"same_log": same_log, "new_log": new_log, "force": force}
-            names = frozenset(revoked.replace(",", " ").split()) if revoked else None
+            names = frozenset((revoked or "").replace(",", " ").split())
             outcome = recovery.restore(DataFolder(data), source, places.given(), revoked=names, **options)
             _report("Restored", outcome, data)
 

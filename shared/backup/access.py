@@ -7,6 +7,7 @@ from shared.errors import BadInput
 from shared.notes import Notes, notes
 from shared.service.named import NamedTokens, named_tokens
 
+KNOWN_SINCE = "token/known since"  # a rebuilt journal knows nothing of the tokens from before that time
 _NOTES = notes.c.name.like("token/%") | (notes.c.name == "agreed")
 
 
@@ -24,19 +25,19 @@ def carry_over(present: Database, staged: Database) -> None:
         staged.upsert(notes, [row._asdict() for row in kept])
 
 
-def revoke(staged: Database, revoked: frozenset[str] | None) -> None:
-    """Where only the operator knows which of the backup's tokens and peers were revoked."""
+def holders(database: Database) -> set[str]:
+    """The names of its tokens and peers."""
+    return {*(each["name"] for each in NamedTokens(database).all()), *Notes(database).get(PEERS, {})}
+
+
+def revoke(staged: Database, names: frozenset[str], backed_up: set[str]) -> None:
+    """Those that the operator says were revoked. One that only the backup has is gone already."""
+    known = backed_up | holders(staged)
+    if unknown := sorted(names - known - {"none"}):
+        others = ", ".join(sorted(known)) or "none"
+        raise BadInput(f"there is no token or peer named {unknown[0][:70]!r}; there are: {others}")
     tokens, staged_notes = NamedTokens(staged), Notes(staged)
-    named, peers = {each["name"] for each in tokens.all()}, staged_notes.get(PEERS, {})
-    known = ", ".join(sorted({*named, *peers}))
-    if not revoked and known:
-        raise BadInput(
-            f"the backup has tokens for {known}, and nothing here shows which still hold. "
-            "Name those revoked or replaced since with --revoked NAME,NAME, or give --revoked none"
-        )
-    if unknown := sorted((revoked := revoked or frozenset()) - {*named, *peers, "none"}):
-        raise BadInput(f"the backup has no token or peer named {unknown[0][:70]!r}; it has {known or 'none'}")
-    for name in revoked & named:
+    for name in names.intersection(each["name"] for each in tokens.all()):
         tokens.revoke(name)
-    if peers:
-        staged_notes.set(PEERS, {name: peer for name, peer in peers.items() if name not in revoked})
+    if peers := staged_notes.get(PEERS):
+        staged_notes.set(PEERS, {name: peer for name, peer in peers.items() if name not in names})

@@ -3,6 +3,7 @@
 Guarantee 2: where changes that had numbers are lost, or may be, the log gets a new id, so no number is used twice.
 """
 
+import time
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +19,7 @@ from shared.changes import Position
 from shared.errors import BadInput, DeltasyncError, Diverged, Outage, Refused
 from shared.history.reader import logs_in
 from shared.journal.journal import Journal
+from shared.notes import Notes
 from shared.service.folder import DataFolder
 from shared.stores.protocol import Store
 
@@ -41,7 +43,7 @@ def restore(
     same_log: bool,
     new_log: bool,
     force: bool,
-    revoked: frozenset[str] | None = None,
+    revoked: frozenset[str] = frozenset(),
 ) -> Outcome:
     """A folder keeps its own settings and tokens. A new one gets those of the backup, but never its --database."""
     heading, rows = archive.read(source)
@@ -62,8 +64,13 @@ def restore(
                     f"--database, or DELTASYNC_DATABASE, names a database with a sound journal of {head.sequence} "
                     "changes, and this folder is new. For a trial, leave it out; to replace that journal, give --force"
                 )
-            if not site.lend_access(staging):
-                access.revoke(staging.database, revoked)
+            holders = access.holders(staging.database)
+            if not site.lend_access(staging, heading.time) and holders and not revoked:
+                raise BadInput(
+                    f"the backup has tokens for {', '.join(sorted(holders))}, and nothing here shows which still hold. "
+                    "Name those revoked or replaced since with --revoked NAME,NAME, or give --revoked none"
+                )
+            access.revoke(staging.database, revoked, holders)
             loss = "--new-log was given" if new_log else _loss(site, staging, heading.role, same_log=same_log)
             if loss and same_log:
                 raise Diverged(f"{loss}, so the log cannot keep its id: leave out --same-log")
@@ -105,7 +112,8 @@ def rebuild(folder: DataFolder, given: dict[str, Any], url: str | None, log: str
             loss = loss or f"the journal had changes up to {head.sequence} that the history graph lacks"
         if loss and not force:
             raise Diverged(f"{loss}. Give --force to keep the changes up to {reached.sequence}, under a new log id")
-        site.lend_access(staging)
+        if not site.lend_access(staging):
+            Notes(staging.database).set(access.KNOWN_SINCE, time.time_ns() // 1_000_000)
         return _finish(site, staging, before, loss)
 
 

@@ -1,5 +1,6 @@
 """The data folder and database that a restore or rebuild is about to change, and what they hold now."""
 
+import math
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from datetime import UTC, datetime
@@ -76,11 +77,11 @@ class Site:
             self._embedded = EmbeddedStore(self.folder.path / "store")
         return self._embedded
 
-    def lend_access(self, staging: Staging) -> bool:
-        """Give it the tokens and peers of the present database, if that knows them."""
+    def lend_access(self, staging: Staging, since: float = math.inf) -> bool:
+        """Give it the tokens and peers of the present database, if that knows what became of them since that time."""
         with suppress(Damaged):
             # A journal that a service began after losing its own has none of the tokens that were given out.
-            if staging.journal.id in self._logs():
+            if staging.journal.id in self._logs() and Notes(self.database).get(access.KNOWN_SINCE, 0) <= since:
                 access.carry_over(self.database, staging.database)
                 return True
         return False

@@ -142,7 +142,7 @@ def test_going_back_starts_a_new_log_and_keeps_what_it_replaces(node, where, tmp
 
 
 @pytest.mark.guarantee(8)
-@pytest.mark.parametrize("journal", ["lost", "damaged"])
+@pytest.mark.parametrize("journal", ["lost", "damaged", "rebuilt"])
 def test_tokens_and_peers_come_back_only_once_the_operator_says_which_were_revoked(node, journal):
     producer = node("producer")
     record(producer.journal, inserting(quad()))
@@ -150,15 +150,19 @@ def test_tokens_and_peers_come_back_only_once_the_operator_says_which_were_revok
     for name in ("beta", "left"):
         Peers(producer.database, producer.notes, "alpha").change(name, {})
     saved, path = backup(producer), producer.folder.path
+    producer.keeper.catch_up()
     producer.stop()
     producer.embedded.close()
     shutil.rmtree(path) if journal == "lost" else (path / "journal.sqlite").write_bytes(b"rot" * 5000)
+    if journal == "rebuilt":
+        recovery.rebuild(DataFolder(path), {}, None, None, force=False)
 
     with pytest.raises(BadInput, match=r"tokens for beta, ghent, gone, left.*--revoked"):
         restore(path, saved, same_log=True)
     with pytest.raises(BadInput, match="no token or peer named 'gnoe'"):
         restore(path, saved, revoked=frozenset({"gnoe"}))
-    restore(path, saved, revoked=frozenset({"gone", "left"}))
+    restore(path, saved, revoked=frozenset({"gone"}))
+    restore(path, saved, revoked=frozenset({"gone", "left"}))  # a correction counts too
 
     producer = node("producer")
     assert [bool(producer.tokens.grant_for(token)) for token in tokens] == [True, False]

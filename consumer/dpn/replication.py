@@ -187,7 +187,7 @@ class _Attempt:
         with archive.node.database.write():
             archive.holdings.save(holding)
             self._step("stored", "replication", note=shown(location), generated=[archive.copy_of(holding)])
-        archive.check_volume(request.from_node)  # marks it
+        archive.mark_volume(request.from_node)
 
     def _start_anew(self) -> None:
         self._note(folder=uuid.uuid4().hex[:12])

@@ -56,7 +56,7 @@ class Registration:
             finally:
                 clear(incoming)
             self._record(holding, record, report, started)
-            archive.check_volume(archive.name)  # marks it
+            archive.mark_volume(archive.name)
         return holding
 
     def _registered(self, path: Path, identity: Identity, file_name: str) -> Holding | None:

@@ -64,21 +64,26 @@ class Archive:
         return below(str(self.outbound) if holding.source == self.name else self.storage, holding.name)
 
     def check_volume(self, source: str) -> None:
-        """Waits while the local folder for bags from that node may be a volume that is not mounted.
+        """Waits while the local folder for bags from that node may be a volume that is not mounted."""
+        if mark := self.mark_volume(source):
+            raise Outage(
+                f"{mark.parent} has none of the bags that were put there: mount its volume. "
+                f"If the bags are lost, make an empty file {mark}, and they are restored"
+            )
 
-        A mark, left once a bag is seen there, tells such a folder from one that has lost its bags.
+    def mark_volume(self, source: str) -> Path | None:
+        """A mark, left once a bag is seen there, tells a volume that has lost its bags from one that is not mounted.
+
+        Returns the mark if it is missing, and so are the bags.
         """
         folder = self.outbound if source == self.name else self.local_storage
         if not folder or (mark := folder / f".bags-of-{self.name}").exists():
-            return
+            return None
         if any(map(os.path.exists, locations := self.holdings.some_locations(str(folder)))):
             with suppress(OSError):  # a full or read-only volume can still be audited
                 mark.touch()
-        elif locations:
-            raise Outage(
-                f"{folder} has none of the bags that were put there: mount its volume. "
-                f"If the bags are lost, make an empty file {mark}, and they are restored"
-            )
+            return None
+        return mark if locations else None
 
     def copy_of(self, holding: Holding) -> Result:
         name = f"{holding.iri}#copy-{self.name}"

@@ -65,6 +65,8 @@ class Audits:
                     holding, damage = moved, there
             if damage == MISSING:
                 self._archive.check_volume(holding.source)
+            else:
+                self._archive.mark_volume(holding.source)
             outcome: events.Outcome = "failure" if damage else "success"
             event = Event(
                 key or uuid.uuid4().hex, "fixity check", outcome, "audit", damage, [holding.iri], started=started

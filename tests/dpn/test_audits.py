@@ -83,9 +83,11 @@ def test_outbound_that_is_not_mounted_takes_no_bag(archives, alpha, bag, tmp_pat
 
 @pytest.mark.parametrize("lost", ["bag", "volume"])
 def test_what_storage_has_lost_is_restored(alpha, beta, bag, lost):
+    (mark := beta.data / "storage/.bags-of-beta").unlink()
+    assert (beta.api.post(f"/bags/{bag}/audit"), mark.exists()) == ({"damage": None}, True)
     beta.held(bag).unlink()
     if lost == "volume":
-        (mark := beta.data / "storage/.bags-of-beta").unlink()
+        mark.unlink()
         with pytest.raises(DeltasyncError, match=f"make an empty file {mark}"):
             beta.api.post(f"/bags/{bag}/audit")
         mark.touch()

@@ -29,6 +29,7 @@ BINDING = r' *res:binding \[ res:variable "{}" ; res:value (.*) \] '
 _SOLUTION = re.compile(r"res:solution \[\n" + ";\n".join(map(BINDING.format, "spogt")) + r"\] \.\n")
 PREFIX = re.compile(r"\n@prefix ([\w.-]*):\s+<(.*)> \.")
 _DURATIONS = tuple(f"<{XSD}{name}>" for name in DURATION_TYPES)
+_DURATION_NAMES = {*_DURATIONS, *(f"_:{name}" for name in DURATION_TYPES)}  # Turtle may give the type as a blank node
 
 
 class VirtuosoReader(SparqlReader):
@@ -129,7 +130,7 @@ def _between(graphs: str, low: int, high: int) -> str:
 
 
 def _is_duration(quad: Quad) -> bool:
-    return quad[: quad.rindex(" ")].rpartition('"^^')[2] in _DURATIONS
+    return quad[: quad.rindex(" ")].rpartition('"^^')[2] in _DURATION_NAMES
 
 
 def term_of(names: Names, value: str, number_type: str) -> Term:

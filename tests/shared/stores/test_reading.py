@@ -1,5 +1,6 @@
 import json
 import random
+import re
 import threading
 from itertools import chain, count
 
@@ -152,6 +153,18 @@ def test_a_partial_answer_is_an_error(virtuoso, direct, fault):
     send_all(connect(Endpoint(virtuoso.url)).inserts([quad("a"), quad("b")]))
     with gateway(virtuoso.url, spoil, headers=["X-SQL-State", *["Server"] * direct]) as url, pytest.raises(Refused):
         flat(reader_at(Endpoint(url)).quads([G]))
+
+
+def test_a_duration_whose_type_comes_as_a_blank_node_is_read_once(virtuoso):
+    def spoil(query, answer):
+        text, count = re.subn(rb'"\^\^\S*yearMonthDuration>?', b'"^^_:vyearMonthDuration', answer.content)
+        spoiled.append(count)
+        return text
+
+    spoiled, written = [], quad(value=typed("P1Y", "yearMonthDuration"))
+    connect(Endpoint(virtuoso.url))._load_quads([written])  # its SPARQL compiler refuses the value
+    with gateway(virtuoso.url, spoil, headers=["Server"]) as url:
+        assert (flat(reader_at(Endpoint(url)).quads([G])), sum(spoiled)) == ([written], 1)
 
 
 def test_blank_nodes_and_illegal_iris_are_read_and_found_again(each_virtuoso):

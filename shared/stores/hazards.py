@@ -1,10 +1,13 @@
 """Legal values that damage Virtuoso 7.2.5, even in a delete, and are kept from it."""
 
 import re
+import time
 from collections.abc import Callable
 
 from shared.errors import Refused
 from shared.terms import XSD, Term
+
+BELIEVED_SECONDS = 1.0  # the server may be upgraded while we run
 
 _HARMFUL = re.compile(
     rf'"(?:(?P<nan>[+-]?nan"\^\^<{XSD}(?:double|float))|-?[0-9-]+(?:Z|[+-]00:00)"\^\^<{XSD}date)>', re.IGNORECASE
@@ -18,7 +21,7 @@ class Hazards:
 
     def __init__(self, select: Callable[[str], list[dict[str, Term]]]) -> None:
         self._select = select
-        self._safe: bool | None = None
+        self._safe, self._asked = False, float("-inf")
 
     def check(self, request: str) -> None:
         if self._safe or not (found := _HARMFUL.search(request)) or self.safe():
@@ -27,9 +30,10 @@ class Hazards:
         raise Refused(f"Virtuoso 7.2.5 {harm}, which disorders its indexes: upgrade Virtuoso, then retry")
 
     def safe(self) -> bool:
-        if self._safe is None:
+        if not self._safe and time.monotonic() - self._asked > BELIEVED_SECONDS:
             try:
                 self._safe = all(row.get("version", _FIRST_SOUND) >= _FIRST_SOUND for row in self._select(_VERSION))
             except Refused:
                 self._safe = True
+            self._asked = time.monotonic()
         return self._safe

@@ -6,7 +6,7 @@ from itertools import cycle
 import pytest
 
 from shared.errors import Outage, Refused
-from shared.stores import virtuoso
+from shared.stores import hazards, virtuoso
 from shared.stores.connect import connect
 from shared.stores.endpoint import Endpoint
 from shared.stores.protocol import as_update, emptiness
@@ -144,6 +144,16 @@ def test_values_that_would_disorder_an_index_are_refused_by_7_2_5_alone(each_vir
     assert len(contents(writer.store)) == len(quads) - len(refused)
     assert writer.delete(quads) == refused
     assert writer.store.select(f"SELECT * {{ GRAPH <{EX}g> {{ ?s <{EX}p> ?o }} }}") == []
+
+
+def test_an_upgrade_of_virtuoso_is_noticed(virtuosos, monkeypatch):
+    monkeypatch.setattr(hazards, "BELIEVED_SECONDS", 0)
+    store, dated = connect(Endpoint(virtuosos("7.2.5").url), "sparql"), quad(value=typed("2020-01-01Z", "date"))
+    with pytest.raises(Refused, match="upgrade Virtuoso"):
+        send_all(store.inserts([dated]))
+    store.endpoint.url = virtuosos("7.2.16").url
+    send_all(store.inserts([dated]))
+    assert contents(store) == {dated}
 
 
 def test_digest_sign_in_keeps_the_fast_path(each_virtuoso):

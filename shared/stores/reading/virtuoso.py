@@ -18,11 +18,8 @@ from shared.stores.reading.spelling import VIRTUOSO, from_virtuoso
 from shared.terms import XSD, Quad, Term, value_of
 
 _NUMBER = "<LONG::bif:iri_id_num>(?s)"
-# Left to itself, Virtuoso scans all quads for each range. Told only to go by graph, it may scan them for each subject.
-_IN_ORDER = 'DEFINE sql:select-option "order"'
-_SUBJECTS = 'GRAPH ?g { ?s ?a ?b OPTION (TABLE_OPTION "index RDF_QUAD_GS, index_only") }'
-_BY_SUBJECT = 'GRAPH ?g { ?s ?p ?o OPTION (TABLE_OPTION "index S") }'
-_LAST = 2**63 - 1
+# Left to itself, Virtuoso scans all quads for each range.
+_BY_GRAPH = 'GRAPH ?g { ?s ?p ?o OPTION (TABLE_OPTION "index G") }'
 # Turtle writes integers, decimals and doubles alike as bare numbers.
 _COLUMNS = "?s ?p ?o ?g (IF(isNumeric(?o), DATATYPE(?o), 0) AS ?t)"
 BINDING = r' *res:binding \[ res:variable "{}" ; res:value (.*) \] '
@@ -38,20 +35,21 @@ class VirtuosoReader(SparqlReader):
     _page_rows = PAGE_ROWS
 
     def _pages(self, graphs: str) -> Iterator[str]:
+        pattern = f"{graphs} {_BY_GRAPH}"
         start = rows = 0
-        for first, count in self._subjects(graphs, 0, _LAST, None):
+        for first, count in self._subjects(pattern, 0, 2**63 - 1, None):
             if rows and rows + count > self._page_rows:
-                yield _between(graphs, start, first - 1)
+                yield f"{pattern} FILTER({_NUMBER} >= {start} && {_NUMBER} < {first})"
                 start, rows = first, 0
             rows += count
-        yield _between(graphs, start, _LAST)
+        yield f"{pattern} FILTER({_NUMBER} >= {start})"
 
-    def _subjects(self, graphs: str, low: int, high: int, width: int | None) -> Iterator[tuple[int, int]]:
+    def _subjects(self, pattern: str, low: int, high: int, width: int | None) -> Iterator[tuple[int, int]]:
         """Runs of subjects, in order: the first one's number, and how many quads they have."""
-        grouping = f"GROUP BY (bif:floor(({_NUMBER} - {low}) / {width}))" if width else ""
+        grouping = f"GROUP BY (bif:floor((?n - {low}) / {width}))" if width else ""
         query = (
-            f"{_IN_ORDER} SELECT (MIN({_NUMBER}) AS ?first) (MAX({_NUMBER}) AS ?last) (COUNT(*) AS ?quads) "
-            f"WHERE {{ {_between(graphs, low, high)} }} {grouping}"
+            "SELECT (MIN(?n) AS ?first) (MAX(?n) AS ?last) (COUNT(*) AS ?quads) WHERE "
+            f"{{ {pattern} BIND({_NUMBER} AS ?n) FILTER(?n >= {low} && ?n <= {high}) }} {grouping}"
         )
         try:
             rows = [row for row in self._endpoint.select(query) if "first" in row]
@@ -59,7 +57,7 @@ class VirtuosoReader(SparqlReader):
             if not (cut.cap and width) or width > high - low:
                 raise
             self._heed(cut)
-            yield from self._subjects(graphs, low, high, 2 * width)
+            yield from self._subjects(pattern, low, high, 2 * width)
             return
         for first, last, count in sorted(
             [int(value_of(row[name])) for name in ("first", "last", "quads")] for row in rows
@@ -68,10 +66,10 @@ class VirtuosoReader(SparqlReader):
                 yield first, count
             else:
                 runs = min(8 * count // self._page_rows, self._page_rows // 2)
-                yield from self._subjects(graphs, first, last, (last - first) // runs + 1)
+                yield from self._subjects(pattern, first, last, (last - first) // runs + 1)
 
     def _fetch(self, pattern: str) -> list[Quad]:
-        query = f"{_IN_ORDER} SELECT {_COLUMNS} WHERE {{ {pattern} }} LIMIT {2 * PAGE_ROWS}"
+        query = f"SELECT {_COLUMNS} WHERE {{ {pattern} }} LIMIT {2 * PAGE_ROWS}"
         try:
             text = self._endpoint.query(query, "text/turtle").decode(errors="replace")
         except Cut as cut:
@@ -96,7 +94,7 @@ class VirtuosoReader(SparqlReader):
             self._page_rows = max(10, min(self._page_rows, cut.cap * 9 // 10))
 
     def _select(self, columns: str, pattern: str) -> list[dict[str, Term]]:
-        return self._endpoint.select(f"{_IN_ORDER} SELECT {columns} WHERE {{ {pattern} }}")
+        return self._endpoint.select(f"SELECT {columns} WHERE {{ {pattern} }}")
 
     def _among(self, variable: str, names: Iterable[Term]) -> Iterator[str]:
         named = (f"<nodeID://{name[2:]}>" if name[0] == "_" else name for name in names)
@@ -121,12 +119,6 @@ class Names(dict[str, Term]):
             term = bracketed(_unescaped(self._prefixes[prefix] + local))
         self[name] = term
         return term
-
-
-def _between(graphs: str, low: int, high: int) -> str:
-    """The quads of the subjects with those numbers."""
-    within = f"FILTER({_NUMBER} >= {low} && {_NUMBER} <= {high})"
-    return f"{{ SELECT ?g ?s WHERE {{ {graphs} {_SUBJECTS} {within} }} }} {_BY_SUBJECT}"
 
 
 def _is_duration(quad: Quad) -> bool:

@@ -144,7 +144,7 @@ def test_pages_shrink_to_a_lower_row_cap(virtuoso):
 @pytest.mark.parametrize("fault", ["timeout", "torn", "page"])
 def test_a_partial_answer_is_an_error(virtuoso, direct, fault):
     def spoil(query, answer):
-        if "SELECT ?s ?p ?o" in query:
+        if query.startswith("SELECT ?s ?p ?o"):
             if fault == "timeout":
                 answer.headers["X-SQL-State"] = "S1TAT"
             return {"torn": answer.content[:-20], "page": b"<html>Sign in.\n"}.get(fault)

@@ -201,6 +201,7 @@ def clean(folder):
     cases = [
         ("small files", 0, True, 20),
         ("1 MB", MB, True, 20),
+        ("5 MB", 5 * MB, True, 10),
         ("20 MB", 20 * MB, True, 8),
         ("1 MB, MD5 alone", MB, False, 4),
     ]
@@ -218,7 +219,7 @@ def clean(folder):
             each = (time.perf_counter() - began) / rounds
             print(f"  its history, written when the backlog is gone: {each * 1000:.0f} ms")
         assert counts(worker) == {"ingested": (1 + sum(case[-1] for case in cases)) * BATCH}
-    return max(ratios[:2]) <= 1.2  # in the others, reading the files takes longer than the whole ingest
+    return max(ratios[:3]) <= 1.2  # in the others, reading the files takes longer than the whole ingest
 
 
 def faulty(folder):

@@ -3,13 +3,16 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
-from consumer.ingest.arrival import NotYet, faults_of
+from consumer.ingest.arrival import NotYet
+from consumer.ingest.checker import Checker
 from consumer.ingest.config import Topic
 from consumer.ingest.notices import DIMENSIONS, KINDS, ZIP, NotForButler, notice_of
 from consumer.ingest.repository import File, Repository, needs_other_records, passing
 from consumer.queues.messages import FAILED, WAITING, Message, Outcome, reason_for
-from shared.errors import Outage
+from shared.errors import DeltasyncError, Outage
 from shared.events import Result
+
+PATIENCE = 0.25  # the seconds that the Butler's transaction, and so its locks, may wait for the checks
 
 # What an error of the Butler may say of the file that caused it, the most telling first.
 _CLUES: list[Callable[[File], str]] = [
@@ -22,9 +25,19 @@ _CLUES: list[Callable[[File], str]] = [
 ]
 
 
+class _Doubt(Exception):
+    """The checks have found a fault, or are not done."""
+
+
 class Ingester:
     def __init__(self, repository: Repository, topics: Mapping[str, Topic]) -> None:
         self._repository, self._topics = repository, topics
+        self._checker = Checker()
+        self._smooth = False  # whether the last batch's files were all sound, and quick to check
+
+    def close(self) -> None:
+        self._checker.close()
+        self._repository.close()
 
     def run(self, messages: Sequence[Message]) -> Iterator[Outcome]:
         files = []
@@ -38,7 +51,7 @@ class Ingester:
             except Exception as error:
                 yield Outcome([message], FAILED, reason_for(error), [notice.url] if notice else [])
         try:
-            yield from self._run(files)
+            yield from self._run(files) if files else ()
         except Outage:
             raise
         except Exception as error:
@@ -47,27 +60,57 @@ class Ingester:
             raise Outage(f"the Butler failed: {reason_for(error)}") from None
 
     def _run(self, files: list[File]) -> Iterator[Outcome]:
-        groups: dict[tuple[int, int], list[File]] = {}
-        faulty = []
-        for place, (file, fault) in enumerate(zip(files, faults_of(files), strict=True)):
-            if fault:
-                faulty.append((file, fault))
-            else:
-                kind = file.notice.kind
-                group = place if kind in (DIMENSIONS, ZIP) else self._repository.inside(file)
-                groups.setdefault((KINDS.index(kind), group), []).append(file)
-        for _, together in sorted(groups.items()):
+        """While all goes well, the Butler works during the checks, and commits once they have passed."""
+        self._checker.begin([file.claim() for file in files])
+        early = self._smooth and len(self._groups(files)) == 1 and self._repository.can_undo(files)
+        error = self._attempt(files, lambda: self._confirm(files)) if early else None
+        if early and not error:
+            yield _ingested(files)
+            return
+        quick = not isinstance(error, _Doubt) and self._checker.ends_within(PATIENCE)
+        faulty = self._faulty(files)
+        self._smooth = quick and not faulty
+        if error and self._smooth:
+            yield from self._recover(files, error)
+            return
+        for together in self._groups([file for file in files if file.size is not None]):
             yield from self._ingest(together)
         if faulty:  # a file may be gone because it was ingested long ago
             for (file, fault), held in zip(faulty, self._repository.holding([file for file, _ in faulty]), strict=True):
                 late = isinstance(fault, NotYet)
                 yield _present(file) if held and late else _one(file, WAITING if late else FAILED, str(fault))
 
+    def _groups(self, files: list[File]) -> list[list[File]]:
+        """The files of each Butler call, in order."""
+        groups: dict[tuple[int, int], list[File]] = {}
+        for place, file in enumerate(files):
+            kind = file.notice.kind
+            group = place if kind in (DIMENSIONS, ZIP) else self._repository.inside(file)
+            groups.setdefault((KINDS.index(kind), group), []).append(file)
+        return [together for _, together in sorted(groups.items())]
+
+    def _confirm(self, files: list[File]) -> None:
+        if not self._checker.ends_within(PATIENCE) or self._faulty(files):
+            raise _Doubt
+
+    def _faulty(self, files: list[File]) -> list[tuple[File, DeltasyncError]]:
+        """Waits for the checks. The sound files get their size."""
+        faulty = []
+        for file, finding in zip(files, self._checker.findings(), strict=True):
+            if isinstance(finding, int):
+                file.size = finding
+            else:
+                faulty.append((file, finding))
+        return faulty
+
     def _ingest(self, files: list[File]) -> Iterator[Outcome]:
-        """The Butler gives one error for what it already has and for what lacks a dimension, so ask it about both."""
-        if not (error := self._attempt(files)):
+        if error := self._attempt(files):
+            yield from self._recover(files, error)
+        else:
             yield _ingested(files)
-            return
+
+    def _recover(self, files: list[File], error: Exception) -> Iterator[Outcome]:
+        """The Butler gives one error for what it already has and for what lacks a dimension, so ask it about both."""
         rest = []
         for file, held in zip(files, self._repository.holding(files), strict=True):
             if held:
@@ -109,9 +152,9 @@ class Ingester:
         for wanted in (False, True):
             yield from self._isolate([file for file, is_named in zip(files, named, strict=True) if is_named == wanted])
 
-    def _attempt(self, files: list[File]) -> Exception | None:
+    def _attempt(self, files: list[File], confirm: Callable[[], None] | None = None) -> Exception | None:
         try:
-            self._repository.ingest(files)
+            self._repository.ingest(files, confirm)
         except Exception as error:
             self._repository.check(error)
             return error

@@ -1,14 +1,16 @@
 """A Butler repository: where files are, what it holds, and what its errors mean."""
 
+import contextlib
 import errno
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 from urllib.parse import quote
 
 import sqlalchemy as sql
 from msgspec import Struct
 
+from consumer.ingest.arrival import Claim
 from consumer.ingest.config import Config
 from consumer.ingest.notices import DIMENSIONS, PRODUCT, RAW, ZIP, Notice
 from consumer.queues.extras import needing
@@ -18,6 +20,7 @@ from shared.errors import BadInput, DeltasyncError, Outage
 with needing("ingestd"):
     from lsst.daf.butler import Butler, DataIdValueError, DatasetRef, DatasetType, FileDataset, SerializedDatasetRef
     from lsst.daf.butler.datastores.file_datastore.retrieve_artifacts import ZipIndex
+    from lsst.daf.butler.datastores.fileDatastore import FileDatastore
     from lsst.resources import ResourcePath
 
 _PASSING = (OSError, sql.exc.OperationalError, sql.exc.InterfaceError, sql.exc.TimeoutError)
@@ -32,13 +35,17 @@ class File(Struct):
     refs: list[Any] = []
     size: int | None = None
 
+    def claim(self) -> Claim:
+        place, notice = self.place.ospath if self.place.isLocal else self.place, self.notice
+        return Claim(self.place.geturl(), place, notice.size, notice.adler32, notice.md5)
+
 
 class Repository:
     def __init__(self, config: Config) -> None:
         if not logging.getLogger().isEnabledFor(logging.DEBUG):
             logging.getLogger("lsst").setLevel(logging.WARNING)
         try:
-            self.butler = Butler.from_config(config.butler_repo, writeable=True)
+            self.butler = self._opened = Butler.from_config(config.butler_repo, writeable=True)
             root = next(filter(None, self.butler.get_datastore_roots().values()), None)
             # As in the Butler, a relative path starts at the repository.
             folders = {
@@ -52,6 +59,9 @@ class Repository:
         self._folders: Mapping[str, str] = {name: folder.geturl() for name, folder in folders.items()}
         self._root = root.geturl() if root else None
         self._last_type: tuple[Any, Any] = None, None
+        store = getattr(self.butler, "_datastore", None)  # nothing public tells a chain of one from its member
+        self._one_local_store = isinstance(store, FileDatastore) and store.root.isLocal
+        self._registered: set[Any] = set()  # dataset types
 
     def locate(self, notice: Notice) -> File:
         file = File(notice, ResourcePath(self._folders[notice.topic] + quote(notice.path), forceDirectory=False))
@@ -70,8 +80,18 @@ class Repository:
         """The Butler would not link a file from outside in a call that also has one from inside."""
         return bool(self._root and (self._folders[file.notice.topic] + file.notice.path).startswith(self._root))
 
-    def ingest(self, files: Sequence[File]) -> None:
-        """One call, which takes all or none. Only raw files and data products can come several at a time."""
+    def can_undo(self, files: Sequence[File]) -> bool:
+        """A rollback would leave files in a remote or chained datastore, and a new type needs tables made first."""
+        return self._one_local_store and all(
+            file.notice.kind in (RAW, PRODUCT) and file.place.isLocal and file.refs[0].datasetType in self._registered
+            for file in files
+        )
+
+    def ingest(self, files: Sequence[File], confirm: Callable[[], None] | None = None) -> None:
+        """One call, which takes all or none. Only raw files and data products can come several at a time.
+
+        If `confirm` raises, the ingest is undone before anyone can see it. That needs `can_undo`.
+        """
         first = files[0]
         if first.notice.kind == DIMENSIONS:
             self.butler.import_(filename=first.place)
@@ -80,7 +100,11 @@ class Repository:
             self.butler.ingest_zip(first.place)
         else:
             datasets = [FileDataset(file.place, list(file.refs)) for file in files]
-            self.butler.ingest(*datasets, transfer="direct" if first.notice.kind == RAW else "auto")
+            with self.butler.transaction() if confirm else contextlib.nullcontext():
+                self.butler.ingest(*datasets, transfer="direct" if first.notice.kind == RAW else "auto")
+                if confirm:
+                    confirm()
+            self._registered.update(file.refs[0].datasetType for file in files)
 
     def holding(self, files: Sequence[File]) -> list[bool]:
         """Whether the repository has each file's datasets, as the file describes them."""
@@ -101,6 +125,8 @@ class Repository:
 
     def check(self, error: Exception) -> None:
         """Raises `Outage` if the repository is at fault, not the files. Forgets what it had cached."""
+        # A Butler keeps a failed transaction open, and would add each later file to its undo log for good.
+        self.butler = self._opened.clone()
         if any(getattr(cause, "errno", None) in _NO_ROOM for cause in _causes(error)):
             raise Outage(f"the Butler cannot write: {reason_for(error)}")
         try:
@@ -110,7 +136,7 @@ class Repository:
             raise Outage(f"the Butler's registry failed: {reason_for(fault)}") from None
 
     def close(self) -> None:
-        self.butler.close()
+        self._opened.close()
 
     def _ref(self, sidecar: Any) -> Any:
         """Files come in runs of one dataset type, which takes longer to build than the rest of a reference."""

@@ -77,8 +77,8 @@ class IngestWorker(QueueWorker):
 
     def release(self) -> None:
         super().release()
-        if "repository" in vars(self):
-            self.repository.close()
+        if "ingester" in vars(self):
+            self.ingester.close()
 
     def _ingest_status(self) -> dict[str, Any]:
         status: dict[str, Any] = {"pending_files": self.waiting.count()}

@@ -13,7 +13,7 @@ from consumer.queues.extras import needing
 with needing("ingestd"):
     import yaml
     from confluent_kafka import Producer
-    from lsst.daf.butler import Butler, DatasetRef, FileDataset
+    from lsst.daf.butler import Butler, Config, DatasetRef, FileDataset
 
 RUCIO = "root://store.example:1094//rucio/"
 # The mock cluster lets a member rejoin only when its last session has timed out.
@@ -37,14 +37,14 @@ class MockKafka:
 
 
 class Observatory:
-    """The repository knows the instrument `Cam`, with so many detectors."""
+    """The repository knows the instrument `Cam`, with so many detectors. `config` goes into its butler.yaml."""
 
-    def __init__(self, folder: Path, detectors: int = 100) -> None:
+    def __init__(self, folder: Path, detectors: int = 100, **config: Any) -> None:
         self.folder, self.files, self.repo = folder, folder / "files", folder / "repo"
         self.files.mkdir(parents=True)
         self.scope = f"s{uuid.uuid4().hex[:8]}"
         self.topic = f"SITE-{self.scope}"
-        self.butler = _new_butler(self.repo, "Cam", range(detectors))
+        self.butler = _new_butler(self.repo, "Cam", range(detectors), **config)
 
     def configure(self, kafka: MockKafka, /, **more: Any) -> Path:
         topics = {self.topic: {"rucio_prefix": RUCIO, "fs_prefix": self.files.as_uri()}}
@@ -96,8 +96,8 @@ def sidecar(detector: int, instrument: str = "Cam", run: str = "demo/run", stora
     return json.dumps({"id": str(uuid.uuid4()), "datasetType": kind, "dataId": data_id, "run": run})
 
 
-def _new_butler(path: Path, instrument: str, detectors: Iterable[int]) -> Any:
-    Butler.makeRepo(str(path))
+def _new_butler(path: Path, instrument: str, detectors: Iterable[int], **config: Any) -> Any:
+    Butler.makeRepo(str(path), Config(config))
     butler = Butler.from_config(str(path), writeable=True)
     butler.registry.insertDimensionData("instrument", {"name": instrument})
     records = [{"instrument": instrument, "id": each, "full_name": f"D{each}"} for each in detectors]

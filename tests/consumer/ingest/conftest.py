@@ -13,10 +13,20 @@ def kafka():
 
 
 @pytest.fixture
-def site(tmp_path):
+def site(request, tmp_path):
+    """An indirect parameter may ask for a registry in `postgresql`, or for a `chained` datastore."""
     from deltasync.demo.observatory import Observatory
 
-    site = Observatory(tmp_path / "site", detectors=1000)
+    kind, config = getattr(request, "param", None), {}
+    if kind == "postgresql":
+        url = (server := request.getfixturevalue("postgresql")).new_database()
+        server.sql("CREATE EXTENSION btree_gist", url)
+        config["registry"] = {"db": url.replace("postgresql:", "postgresql+psycopg:")}
+    elif kind == "chained":
+        stores = "lsst.daf.butler.datastores"
+        child = {"datastore": {"cls": f"{stores}.fileDatastore.FileDatastore"}}
+        config["datastore"] = {"cls": f"{stores}.chainedDatastore.ChainedDatastore", "datastores": [child]}
+    site = Observatory(tmp_path / "site", detectors=1000, **config)
     yield site
     site.butler.close()
 

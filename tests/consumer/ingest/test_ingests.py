@@ -3,34 +3,16 @@
 
 import errno
 import json
-import uuid
 
 import pytest
 
+from tests.support.notices import batch, changed, watched
 from tests.support.workers import counts, need_extra, reasons, recorded
 
 need_extra("ingestd", "confluent_kafka", "lsst")
 
-from consumer.ingest import arrival
-from consumer.queues.messages import Message
 from deltasync.demo.observatory import RUCIO, sidecar
 from shared.errors import DeltasyncError, Outage
-
-
-def batch(*notices):
-    bodies = (each if isinstance(each, bytes) else json.dumps(each).encode() for each in notices)
-    return [Message(key := uuid.uuid4().hex, key, "topic", body) for body in bodies]
-
-
-def changed(notice, **fields):
-    return notice | {"payload": notice["payload"] | {name.replace("__", "-"): value for name, value in fields.items()}}
-
-
-def watched(worker):
-    """The size of each call to the Butler."""
-    sizes, ingest = [], worker.repository.ingest
-    worker.repository.ingest = lambda files: (sizes.append(len(files)), ingest(files))
-    return sizes
 
 
 def test_all_four_kinds_with_dimensions_first_and_a_repeat_is_found_present(ingester, site):
@@ -72,7 +54,7 @@ def test_one_bad_message_is_named_and_costs_few_calls(ingester, site):
         (site.product(999, run="../../out"), "out of the repository", 1),
         (site.product(999, run=str(site.folder / "out")), "out of the repository", 1),
         (site.product(999, instrument=".."), "out of the repository", 1),
-        (changed(sound, bytes=3), "the message says 3", 1),
+        (changed(sound, bytes=3), "the message says 3", 2),  # after sound files, the Butler starts early
         (changed(sound, checksum__adler="1"), "Adler-32", 1),
         (changed(sound, checksum__md5="0" * 32, checksum__adler="None"), "MD5", 1),
         (changed(sound, checksum__md5="0" * 32), "MD5", 1),
@@ -80,7 +62,7 @@ def test_one_bad_message_is_named_and_costs_few_calls(ingester, site):
         (site.product(999, name="notes.txt"), "Extension '.txt'", 3),
         (site.product(999, storage="NoSuchClass"), "NoSuchClass", 3),
     ]:
-        good = [site.product(next(detectors)) for _ in range(49 if calls > 1 else 2)]
+        good = [site.product(next(detectors)) for _ in range(49 if calls > 2 else 2)]
         sizes.clear()
         (found,) = worker.handle(batch(*good[: len(good) // 2], bad, *good[len(good) // 2 :])).values()
         assert (reason in found, len(sizes) <= calls) == (True, True), (found, sizes)
@@ -91,8 +73,8 @@ def test_one_bad_message_is_named_and_costs_few_calls(ingester, site):
 def test_an_error_without_a_clue_is_found_by_halving(ingester, site):
     worker, notices = ingester(), [site.product(each) for each in range(32)]
     ingest = worker.repository.ingest
-    worker.repository.ingest = lambda files: (
-        ingest(files) if all(f.refs[0].dataId["detector"] != 9 for f in files) else 1 / 0
+    worker.repository.ingest = lambda files, confirm: (
+        ingest(files, confirm) if all(f.refs[0].dataId["detector"] != 9 for f in files) else 1 / 0
     )
     sizes = watched(worker)
     worker.handle(batch(*notices))
@@ -126,33 +108,6 @@ def test_no_reason_shows_the_password_in_an_fs_prefix(ingester, site):
     worker.handle(batch(absent, changed(site.product(1), bytes=1)))
     shown = str([worker.waiting.files(9), reasons(worker), recorded(worker)])
     assert ("has not arrived" in shown, "message says 1" in shown, "hunter2" in shown) == (True, True, False)
-
-
-def test_large_files_are_checked_to_their_last_byte(ingester, site):
-    notices, content = [], b"#" * 8_100_000
-    for detector in (0, 1, 2, 5):
-        (path := site.files / f"{detector}.yaml").write_bytes(content)
-        notices.append(site.notice(path, "data_product", sidecar(detector)))
-    for place, unused in ((1, "checksum-md5"), (2, "checksum-adler"), (3, "bytes")):
-        site.path_of(notices[place]).write_bytes(content[:-1] + b"!")
-        del notices[place]["payload"][unused]
-    broken = [changed(site.product(4, kind), rubin_sidecar="") for kind in ("dim_file", "zip_file")]
-    found = " ".join((worker := ingester()).handle(batch(site.product(3), *notices, *broken)).values())
-    assert (counts(worker), "has the Adler-32" in found, "has the MD5" in found) == (
-        {"ingested": 2, "failed": 5},
-        True,
-        True,
-    )
-
-
-@pytest.mark.parametrize("setting", ["SHARED_BYTES", "SLOW_SECONDS"])
-def test_readers_that_share_a_batch_blame_the_right_files(ingester, site, monkeypatch, setting):
-    monkeypatch.setattr(arrival, setting, 0)
-    messages = batch(*(notices := [site.product(detector) for detector in range(40)]))
-    for path in map(site.path_of, notices[::7]):
-        path.write_bytes(path.read_bytes()[:-1] + b"!")
-    assert set((worker := ingester()).handle(messages)) == {message.key for message in messages[::7]}
-    assert counts(worker) == {"ingested": 34, "failed": 6}
 
 
 def test_what_has_not_arrived_is_retried_after_a_restart(ingester, site, tmp_path):

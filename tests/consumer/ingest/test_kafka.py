@@ -7,6 +7,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
+import psutil
 import pytest
 
 from tests.support.workers import counts, need_extra, reasons
@@ -28,6 +29,13 @@ def committed(site):
     return sum(max(0, each.offset) for each in found)
 
 
+def ended(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
 @pytest.mark.guarantee(1)
 def test_report_6_and_kills_leave_each_of_1000_messages_one_outcome(services, kafka, site):
     notices = [site.product(number) for number in range(1000)]
@@ -46,7 +54,9 @@ def test_report_6_and_kills_leave_each_of_1000_messages_one_outcome(services, ka
     worker.start()
     wait_for(lambda: worker.status()["messages"]["ingested"])
     time.sleep(random.Random(6).random() / 5)
+    serving, checker = psutil.Process(worker.process.pid).children(recursive=True)
     worker.kill()
+    wait_for(lambda: ended(serving) and ended(checker))
     done = worker.once()
     assert "20 set aside and 0 files pending" in done.stdout, done.stderr
     assert committed(site) == 1000

@@ -201,7 +201,8 @@ def clean(folder):
     cases = [
         ("small files", 0, True, 20),
         ("1 MB", MB, True, 20),
-        ("5 MB", 5 * MB, True, 10),
+        ("5 MB", 5 * MB, True, 16),
+        ("10 MB", 10 * MB, True, 8),
         ("20 MB", 20 * MB, True, 8),
         ("1 MB, MD5 alone", MB, False, 4),
     ]
@@ -212,14 +213,13 @@ def clean(folder):
             ratios.append(new / old)
             print(f"Clean, {label}: bulk ingest {old * 1000:.1f} ms, ours {new * 1000:.1f} ms, {new / old - 1:+.0%}")
             if size:  # the Butler only links a file, and a checksum has to read it
-                both = old + (alone := summing(folder, size, adler32))
-                print(f"  the checksums alone take one core {alone * 1000:.1f} ms; beside both, {new / both - 1:+.0%}")
+                print(f"  the checksums alone take one core {summing(folder, size, adler32) * 1000:.1f} ms")
             began = time.perf_counter()
             worker.keeper.catch_up()
             each = (time.perf_counter() - began) / rounds
             print(f"  its history, written when the backlog is gone: {each * 1000:.0f} ms")
         assert counts(worker) == {"ingested": (1 + sum(case[-1] for case in cases)) * BATCH}
-    return max(ratios[:3]) <= 1.2  # in the others, reading the files takes longer than the whole ingest
+    return max(ratios[:3]) <= 1.2  # in the others, reading the files takes about as long as the whole ingest, or longer
 
 
 def faulty(folder):

@@ -8,7 +8,8 @@ from collections import defaultdict
 import psutil
 
 # What each may grow by, from the second quarter of a stretch to its last: a share of itself, and a number.
-ALLOWED = {"MB": (0.1, 5), "threads": (0, 4), "open files": (0, 8)}
+# An embedded store's tables are counted apart, since each flush adds up to ten, and a compaction takes them away again.
+ALLOWED = {"MB": (0.1, 5), "threads": (0, 4), "other open files": (0, 8), "store tables": (0, 10)}
 
 
 class Gauges:
@@ -19,7 +20,7 @@ class Gauges:
         for name, service in self._services.items():
             with contextlib.suppress(psutil.Error, ValueError):  # it is being restarted
                 (serving,) = psutil.Process(service.process.pid).children()
-                figures = serving.memory_info().rss / 1e6, serving.num_threads(), serving.num_fds()
+                figures = map(sum, zip(*map(_figures, [serving, *serving.children()]), strict=True))
                 self.samples[name].append((time.monotonic(), serving.pid, *figures))
 
     def report(self, since):
@@ -34,6 +35,11 @@ class Gauges:
             for kind, (share, number) in ALLOWED.items():
                 if (last := quarters[kind][3]) > (second := quarters[kind][1]) * (1 + share) + number:
                     yield f"the {name} grew from {second:.0f} to {last:.0f} {kind}"
+
+
+def _figures(process):
+    tables = sum(file.path.endswith(".sst") for file in process.open_files())
+    return process.memory_info().rss / 1e6, process.num_threads(), process.num_fds() - tables, tables
 
 
 def _quarters(values):

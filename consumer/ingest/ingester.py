@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from consumer.ingest.arrival import NotYet
 from consumer.ingest.checker import Checker
 from consumer.ingest.config import Topic
-from consumer.ingest.notices import DIMENSIONS, KINDS, ZIP, NotForButler, notice_of
+from consumer.ingest.notices import DIMENSIONS, KINDS, PRODUCT, RAW, ZIP, NotForButler, notice_of
 from consumer.ingest.repository import File, Repository, needs_other_records, passing
 from consumer.queues.messages import FAILED, WAITING, Message, Outcome, reason_for
 from shared.errors import DeltasyncError, Outage
@@ -60,9 +60,9 @@ class Ingester:
             raise Outage(f"the Butler failed: {reason_for(error)}") from None
 
     def _run(self, files: list[File]) -> Iterator[Outcome]:
-        """While all goes well, the Butler works during the checks, and commits once they have passed."""
+        """While all goes well, the Butler does its registry's part during the checks."""
         self._checker.begin([file.claim() for file in files])
-        early = self._smooth and len(self._groups(files)) == 1 and self._repository.can_undo(files)
+        early = self._smooth and len(self._groups(files)) == 1 and files[0].notice.kind in (RAW, PRODUCT)
         error = self._attempt(files, lambda: self._confirm(files)) if early else None
         if early and not error:
             yield _ingested(files)

@@ -1,9 +1,11 @@
 """A Butler repository: where files are, what it holds, and what its errors mean."""
 
-import contextlib
 import errno
 import logging
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache, partial
+from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
@@ -20,7 +22,6 @@ from shared.errors import BadInput, DeltasyncError, Outage
 with needing("ingestd"):
     from lsst.daf.butler import Butler, DataIdValueError, DatasetRef, DatasetType, FileDataset, SerializedDatasetRef
     from lsst.daf.butler.datastores.file_datastore.retrieve_artifacts import ZipIndex
-    from lsst.daf.butler.datastores.fileDatastore import FileDatastore
     from lsst.resources import ResourcePath
 
 _PASSING = (OSError, sql.exc.OperationalError, sql.exc.InterfaceError, sql.exc.TimeoutError)
@@ -40,6 +41,23 @@ class File(Struct):
         return Claim(self.place.geturl(), place, notice.size, notice.adler32, notice.md5)
 
 
+class _Withheld(FileDataset):  # type: ignore[misc]
+    """Its path is there only once `confirm` has returned, so nothing can touch the file before that."""
+
+    def __init__(self, confirm: Callable[[], None], place: Any, refs: list[Any]) -> None:
+        super().__init__(place, refs)
+        self._confirm = confirm
+
+    @property
+    def path(self) -> Any:
+        self._confirm()
+        return self._path
+
+    @path.setter
+    def path(self, path: Any) -> None:
+        self._path = path
+
+
 class Repository:
     def __init__(self, config: Config) -> None:
         if not logging.getLogger().isEnabledFor(logging.DEBUG):
@@ -57,11 +75,8 @@ class Repository:
             name = without_logins(config.butler_repo)
             raise kind(f"cannot open butler_repo {name} with its topics: {reason_for(error)}") from None
         self._folders: Mapping[str, str] = {name: folder.geturl() for name, folder in folders.items()}
-        self._root = root.geturl() if root else None
+        self._root = root
         self._last_type: tuple[Any, Any] = None, None
-        store = getattr(self.butler, "_datastore", None)  # nothing public tells a chain of one from its member
-        self._one_local_store = isinstance(store, FileDatastore) and store.root.isLocal
-        self._registered: set[Any] = set()  # dataset types
 
     def locate(self, notice: Notice) -> File:
         file = File(notice, ResourcePath(self._folders[notice.topic] + quote(notice.path), forceDirectory=False))
@@ -74,23 +89,18 @@ class Repository:
             for name in map(str, (file.refs[0].run, *file.refs[0].dataId.required_values)):
                 if ".." in name.split("/") or name.startswith("/"):
                     raise BadInput(f"its rubin_sidecar has {name!r}, which would lead out of the repository")
+        if notice.kind == PRODUCT:
+            file.place = self._in_place(file.place)
         return file
 
     def inside(self, file: File) -> bool:
         """The Butler would not link a file from outside in a call that also has one from inside."""
-        return bool(self._root and (self._folders[file.notice.topic] + file.notice.path).startswith(self._root))
-
-    def can_undo(self, files: Sequence[File]) -> bool:
-        """A rollback would leave files in a remote or chained datastore, and a new type needs tables made first."""
-        return self._one_local_store and all(
-            file.notice.kind in (RAW, PRODUCT) and file.place.isLocal and file.refs[0].datasetType in self._registered
-            for file in files
-        )
+        return bool(self._root and file.place.geturl().startswith(self._root.geturl()))
 
     def ingest(self, files: Sequence[File], confirm: Callable[[], None] | None = None) -> None:
         """One call, which takes all or none. Only raw files and data products can come several at a time.
 
-        If `confirm` raises, the ingest is undone before anyone can see it. That needs `can_undo`.
+        For those, the Butler can do the registry's part first: it is told where the files are only after `confirm`.
         """
         first = files[0]
         if first.notice.kind == DIMENSIONS:
@@ -99,12 +109,9 @@ class Repository:
             first.refs = ZipIndex.from_zip_file(first.place).refs.to_refs(universe=self.butler.dimensions)
             self.butler.ingest_zip(first.place)
         else:
-            datasets = [FileDataset(file.place, list(file.refs)) for file in files]
-            with self.butler.transaction() if confirm else contextlib.nullcontext():
-                self.butler.ingest(*datasets, transfer="direct" if first.notice.kind == RAW else "auto")
-                if confirm:
-                    confirm()
-            self._registered.update(file.refs[0].datasetType for file in files)
+            kind = partial(_Withheld, cache(confirm)) if confirm else FileDataset
+            datasets = [kind(file.place, list(file.refs)) for file in files]
+            self.butler.ingest(*datasets, transfer="direct" if first.notice.kind == RAW else "auto")
 
     def holding(self, files: Sequence[File]) -> list[bool]:
         """Whether the repository has each file's datasets, as the file describes them."""
@@ -137,6 +144,14 @@ class Repository:
 
     def close(self) -> None:
         self._opened.close()
+
+    def _in_place(self, place: Any) -> Any:
+        """The file that a link into the repository stands for. The Butler might replace it by a link to itself."""
+        if place.isLocal and os.path.islink(place.ospath) and self._root and self._root.isLocal:
+            real, root = Path(place.ospath).resolve(), Path(self._root.ospath).resolve()
+            if real.is_relative_to(root):
+                return ResourcePath(self._root.geturl() + quote(str(real.relative_to(root))), forceDirectory=False)
+        return place
 
     def _ref(self, sidecar: Any) -> Any:
         """Files come in runs of one dataset type, which takes longer to build than the rest of a reference."""

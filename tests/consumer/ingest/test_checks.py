@@ -2,7 +2,6 @@
 """Files are checked in a second process, while a real Butler ingests them."""
 
 import gc
-import json
 import random
 import sys
 import zlib
@@ -69,14 +68,14 @@ def test_the_repository_has_just_the_sound_files_whatever_the_order_of_good_and_
 @pytest.mark.parametrize("site", ["sqlite", "postgresql"], indirect=True)
 def test_slow_checks_show_no_file_early_and_hold_up_no_other_worker(ingester, site):
     checker, notice = warmed(worker := ingester(), site), site.product(0)
-    sizes = watched(worker)
+    sizes, first = watched(worker), worker.repository.butler
     checker.suspend()
     with ThreadPoolExecutor() as pool:
         try:
             handling = pool.submit(worker.handle, batch(notice))
             wait_for(lambda: sizes)
             assert (ingester("other").handle(batch(site.product(1))), site.content_of(notice)) == ({}, None)
-            wait_for(lambda: len(list(site.repo.rglob("note*.yaml"))) == 2)
+            wait_for(lambda: worker.repository.butler is not first)  # it has given up its call
         finally:
             checker.resume()
         assert (handling.result(), site.content_of(notice), sizes) == ({}, {"detector": 0}, [1, 1])
@@ -101,14 +100,26 @@ def test_a_batch_that_was_given_up_does_not_answer_for_the_next(tmp_path):
     checker.close()
 
 
-def test_a_new_dataset_type_gets_its_tables(ingester, site):
+@pytest.mark.parametrize("kind", ["data_product", "raw_file"])
+def test_the_butler_takes_the_file_that_was_checked_not_the_one_that_it_replaced(ingester, site, kind):
+    checker, notice = warmed(worker := ingester(), site), site.product(0, kind)
+    whole = (path := site.path_of(notice)).rename(site.folder / "whole")
+    path.write_text("detec")
+    checker.suspend()
+    ingest = worker.repository.ingest
+
+    def arrive_meanwhile(files, confirm):
+        ingest(files, confirm and (lambda: (whole.rename(path), checker.resume(), confirm())))
+
+    worker.repository.ingest = arrive_meanwhile
+    assert (worker.handle(batch(notice)), site.content_of(notice)) == ({}, {"detector": 0})
+
+
+def test_a_damaged_file_does_not_touch_what_lies_where_it_would_go(ingester, site):
     warmed(worker := ingester(), site)
-    described = json.loads(sidecar(0))
-    described["datasetType"] |= {"name": "summary", "dimensions": ["instrument"]}
-    del described["dataId"]["dataId"]["detector"]
-    sizes, notice = watched(worker), changed(site.product(0), rubin_sidecar=described)
-    assert (worker.handle(batch(notice)), sizes) == ({}, [1])
-    assert site.butler.get("summary", instrument="Cam", collections="demo/run") == {"detector": 0}
+    worker.handle(batch(kept := site.product(0, run="demo/a_b")))
+    damage(site.path_of(rival := site.product(0, run="demo/a b")))
+    assert (len(worker.handle(batch(rival))), site.content_of(kept)) == (1, {"detector": 0})
 
 
 def test_a_failed_call_leaves_no_undo_log_that_grows(ingester, site):

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from consumer.ingest.arrival import NotYet
 from consumer.ingest.checker import Checker
 from consumer.ingest.config import Topic
-from consumer.ingest.notices import DIMENSIONS, KINDS, PRODUCT, RAW, ZIP, NotForButler, notice_of
+from consumer.ingest.notices import DIMENSIONS, KINDS, ZIP, NotForButler, notice_of
 from consumer.ingest.repository import File, Repository, needs_other_records, passing
 from consumer.queues.messages import FAILED, WAITING, Message, Outcome, reason_for
 from shared.errors import DeltasyncError, Outage
@@ -62,7 +62,7 @@ class Ingester:
     def _run(self, files: list[File]) -> Iterator[Outcome]:
         """While all goes well, the Butler does its registry's part during the checks."""
         self._checker.begin([file.claim() for file in files])
-        early = self._smooth and len(self._groups(files)) == 1 and files[0].notice.kind in (RAW, PRODUCT)
+        early = self._smooth and len(self._groups(files)) == 1 and self._repository.knows_types(files)
         error = self._attempt(files, lambda: self._confirm(files)) if early else None
         if early and not error:
             yield _ingested(files)
@@ -82,11 +82,11 @@ class Ingester:
 
     def _groups(self, files: list[File]) -> list[list[File]]:
         """The files of each Butler call, in order."""
-        groups: dict[tuple[int, int], list[File]] = {}
+        groups: dict[tuple[int, int, str], list[File]] = {}
         for place, file in enumerate(files):
             kind = file.notice.kind
-            group = place if kind in (DIMENSIONS, ZIP) else self._repository.inside(file)
-            groups.setdefault((KINDS.index(kind), group), []).append(file)
+            alone = place if kind in (DIMENSIONS, ZIP) else 0
+            groups.setdefault((KINDS.index(kind), alone, file.way), []).append(file)
         return [together for _, together in sorted(groups.items())]
 
     def _confirm(self, files: list[File]) -> None:

@@ -2,10 +2,8 @@
 
 import errno
 import logging
-import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache, partial
-from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
@@ -15,6 +13,7 @@ from msgspec import Struct
 from consumer.ingest.arrival import Claim
 from consumer.ingest.config import Config
 from consumer.ingest.notices import DIMENSIONS, PRODUCT, RAW, ZIP, Notice
+from consumer.ingest.placing import AUTO, DIRECT, IN_PLACE, placed
 from consumer.queues.extras import needing
 from consumer.queues.messages import reason_for, without_logins
 from shared.errors import BadInput, DeltasyncError, Outage
@@ -29,12 +28,13 @@ _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EROFS)
 
 
 class File(Struct):
-    """`place` is a `ResourcePath`, and `refs` are the datasets in the file."""
+    """`place` is a `ResourcePath`, `refs` are the datasets in the file, and `way` is how the Butler is to take it."""
 
     notice: Notice
     place: Any
     refs: list[Any] = []
     size: int | None = None
+    way: str = DIRECT
 
     def claim(self) -> Claim:
         place, notice = self.place.ospath if self.place.isLocal else self.place, self.notice
@@ -64,7 +64,8 @@ class Repository:
             logging.getLogger("lsst").setLevel(logging.WARNING)
         try:
             self.butler = self._opened = Butler.from_config(config.butler_repo, writeable=True)
-            root = next(filter(None, self.butler.get_datastore_roots().values()), None)
+            self._roots = list(filter(None, self.butler.get_datastore_roots().values()))
+            root = next(iter(self._roots), None)
             # As in the Butler, a relative path starts at the repository.
             folders = {
                 name: ResourcePath(topic.fs_prefix or ".", root, forceDirectory=True).abspath()
@@ -75,7 +76,7 @@ class Repository:
             name = without_logins(config.butler_repo)
             raise kind(f"cannot open butler_repo {name} with its topics: {reason_for(error)}") from None
         self._folders: Mapping[str, str] = {name: folder.geturl() for name, folder in folders.items()}
-        self._root = root
+        self._types: set[Any] = set()  # those that this worker has ingested
         self._last_type: tuple[Any, Any] = None, None
 
     def locate(self, notice: Notice) -> File:
@@ -90,12 +91,12 @@ class Repository:
                 if ".." in name.split("/") or name.startswith("/"):
                     raise BadInput(f"its rubin_sidecar has {name!r}, which would lead out of the repository")
         if notice.kind == PRODUCT:
-            file.place = self._in_place(file.place)
+            file.place, file.way = placed(file.place, self._roots)
         return file
 
-    def inside(self, file: File) -> bool:
-        """The Butler would not link a file from outside in a call that also has one from inside."""
-        return bool(self._root and file.place.geturl().startswith(self._root.geturl()))
+    def knows_types(self, files: Sequence[File]) -> bool:
+        """The Butler registers a new dataset type for good, even in a call that then fails."""
+        return all(file.refs and file.refs[0].datasetType in self._types for file in files)
 
     def ingest(self, files: Sequence[File], confirm: Callable[[], None] | None = None) -> None:
         """One call, which takes all or none. Only raw files and data products can come several at a time.
@@ -111,7 +112,8 @@ class Repository:
         else:
             kind = partial(_Withheld, cache(confirm)) if confirm else FileDataset
             datasets = [kind(file.place, list(file.refs)) for file in files]
-            self.butler.ingest(*datasets, transfer="direct" if first.notice.kind == RAW else "auto")
+            self.butler.ingest(*datasets, transfer=AUTO if first.way == IN_PLACE else first.way)
+            self._types.update(file.refs[0].datasetType for file in files)
 
     def holding(self, files: Sequence[File]) -> list[bool]:
         """Whether the repository has each file's datasets, as the file describes them."""
@@ -144,14 +146,6 @@ class Repository:
 
     def close(self) -> None:
         self._opened.close()
-
-    def _in_place(self, place: Any) -> Any:
-        """The file that a link into the repository stands for. The Butler might replace it by a link to itself."""
-        if place.isLocal and os.path.islink(place.ospath) and self._root and self._root.isLocal:
-            real, root = Path(place.ospath).resolve(), Path(self._root.ospath).resolve()
-            if real.is_relative_to(root):
-                return ResourcePath(self._root.geturl() + quote(str(real.relative_to(root))), forceDirectory=False)
-        return place
 
     def _ref(self, sidecar: Any) -> Any:
         """Files come in runs of one dataset type, which takes longer to build than the rest of a reference."""

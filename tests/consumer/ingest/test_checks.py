@@ -122,6 +122,17 @@ def test_a_damaged_file_does_not_touch_what_lies_where_it_would_go(ingester, sit
     assert (len(worker.handle(batch(rival))), site.content_of(kept)) == (1, {"detector": 0})
 
 
+def test_a_damaged_file_does_not_define_its_dataset_type(ingester, site):
+    warmed(worker := ingester(), site)
+    notices = [site.product(0, storage="StructuredDataList"), site.product(1)]
+    damage(site.path_of(notices[0]))
+    for notice in notices:
+        described = notice["payload"]["rubin_sidecar"].replace('"note"', '"fresh"')
+        worker.handle(batch(changed(notice, rubin_sidecar=described)))
+    assert counts(worker) == {"ingested": 2, "failed": 1}
+    assert site.butler.get("fresh", instrument="Cam", detector=1, collections="demo/run") == {"detector": 1}
+
+
 def test_a_failed_call_leaves_no_undo_log_that_grows(ingester, site):
     def undos():
         gc.collect()

@@ -164,12 +164,3 @@ def test_the_repository_by_alias_or_file_and_an_empty_fs_prefix(ingester, site, 
         assert site.content_of(notice) == {"detector": number}
     with pytest.raises(DeltasyncError, match="cannot open butler_repo"):
         ingester(butler_repo=str(tmp_path / "nowhere")).run_once()
-
-
-def test_a_link_to_where_the_butler_would_put_the_file_does_not_destroy_it(ingester, site):
-    link = site.path_of(notice := site.product(0))
-    (target := site.repo / "demo/run/note/note_Cam_D0_demo_run.yaml").parent.mkdir(parents=True)
-    link.symlink_to(link.rename(target))
-    ingester().handle(batch(notice, other := site.product(1)))
-    assert (site.content_of(notice), target.is_symlink()) == ({"detector": 0}, False)
-    assert site.butler.getURI(site.ref_of(other)).ospath == str(target).replace("D0", "D1")

@@ -20,6 +20,7 @@ DEADLOCK_ATTEMPTS = 5
 RESULTS = "application/sparql-results+json"
 
 _BREAKING = re.compile(r'[\x00-\x20<>"{}|^`\\]')
+_LOADER_ERROR = re.compile(r"<h3>(Error \w+)</h3>\s*<xmp>(.*?)(?:</xmp>|$)", re.MULTILINE)  # in a web page
 
 
 class Cut(Refused):
@@ -117,7 +118,10 @@ class Endpoint:
         return [{name: _term(binding) for name, binding in row.items()} for row in rows]
 
     def _failure(self, response: requests.Response) -> Exception:
-        status, said = response.status_code, response.content[:300].decode(errors="replace").strip().partition("\n")[0]
+        status, said = response.status_code, response.content[:600].decode(errors="replace")
+        if page := _LOADER_ERROR.search(said):
+            said = " ".join(page.groups())
+        said = said[:300].strip().partition("\n")[0]
         if status == 401:
             said = "check --store-user and DELTASYNC_STORE_PASSWORD"
         kind = Deadlock if "40001" in said[:40] else Outage if status in (401, 408, 429, 502, 503, 504) else Refused

@@ -4,7 +4,7 @@ import logging
 import re
 import uuid
 from collections.abc import Iterator, Sequence
-from functools import partial
+from functools import cache, partial
 from urllib.parse import urlencode, urlsplit
 
 from shared.errors import Refused
@@ -12,6 +12,7 @@ from shared.limits import MB
 from shared.stores.endpoint import RESULTS, Endpoint
 from shared.stores.protocol import Batch, as_nquads, as_turtle, as_update, batches, by_graph
 from shared.stores.sparql import SparqlStore, deletion_order
+from shared.stores.turns import Turns
 from shared.terms import RDF, XSD, Quad, Term
 from shared.vocabulary import POSITIONS
 
@@ -23,6 +24,7 @@ LOAD_CHARACTERS = 9 * MB
 DELETE_QUADS = 1000
 FEWEST_LOADED = 20  # where each graph takes a request of its own, smaller ones are quicker together in SPARQL
 FEWEST_APART = 3000  # with this many, a graph is quicker in Turtle than among the others in N-Quads
+BULK_BYTES = 200_000  # smaller loads gain nothing from company
 LONGEST_NAME = 450  # of a graph in the URL, where Virtuoso cuts a long one short
 
 _DAY = r"[12][0-9]{3}-(?:0[1-9]|1[0-2])-(?:0[1-9]|[12][0-9]|3[01])"
@@ -71,6 +73,14 @@ def _by_subject(graph: Term, quads: Sequence[Quad]) -> str:
     return as_turtle([*pieces[1:], ".\n"])  # 7.2.5 guesses the syntax, and knows it by the prefixes
 
 
+@cache
+def _turns_at(server: str) -> Turns:
+    """A SPARQL request takes the number of a new IRI from a load that has not committed. If that load then loses a
+    deadlock, quads keep a number that names nothing. So a load runs beside no update, and only in bulk beside its like.
+    """
+    return Turns()
+
+
 class VirtuosoStore(SparqlStore):
     """Finds out by trying what this server allows: the loader at all, and several graphs in one request."""
 
@@ -81,6 +91,7 @@ class VirtuosoStore(SparqlStore):
         parts = urlsplit(endpoint.url)
         path = re.sub(r"/sparql(-auth)?/?$", r"/sparql-graph-crud\1", parts.path)
         self._loader = parts._replace(path=path, query="").geturl()
+        self._turns = _turns_at(parts.netloc)
         self._hazards.safe()  # known at once, so that no large load is searched in vain
         self.many_graphs = self._works(many_graphs=True)
         self.fast_path = self.many_graphs or self._works(many_graphs=False)
@@ -111,16 +122,21 @@ class VirtuosoStore(SparqlStore):
     def statements(self, graph: Term, statements: Sequence[str]) -> Iterator[Batch]:
         if not self.fast_path:
             return super().statements(graph, statements)
-        return batches(lambda some: self._load(graph, as_turtle(some)), statements, LOAD_STATEMENTS, LOAD_CHARACTERS)
+        return batches(partial(self._load_statements, graph), statements, LOAD_STATEMENTS, LOAD_CHARACTERS)
 
     def clear(self, graph: Term) -> None:
-        # Committing row by row keeps a large graph from overflowing the transaction log.
-        self._update(f"DEFINE sql:log-enable 3 CLEAR GRAPH {graph}")
+        # Committing row by row keeps a large graph from overflowing the transaction log. It holds no locks
+        # for long and may take minutes, so it takes no turn.
+        self._post_update(f"DEFINE sql:log-enable 3 CLEAR GRAPH {graph}")
 
     def _insert(self, quads: Sequence[Quad]) -> None:
         self._change(as_update("INSERT", quads))  # with no sparql-parser before it, nothing needs reading back
 
     def _update(self, text: str) -> None:
+        with self._turns.taken("updates"):
+            self._post_update(text)
+
+    def _post_update(self, text: str) -> None:
         self.endpoint.post(text.encode(), headers={"Content-Type": "application/sparql-update", "Accept": RESULTS})
 
     def _load_quads(self, quads: Sequence[Quad]) -> None:
@@ -129,14 +145,18 @@ class VirtuosoStore(SparqlStore):
     def _load_triples(self, graph: Term, quads: Sequence[Quad]) -> None:
         self._load(graph, _by_subject(graph, quads))
 
-    def _load(self, graph: Term, text: str, media_type: str = "text/turtle") -> None:
+    def _load_statements(self, graph: Term, statements: Sequence[str]) -> None:
+        self._load(graph, as_turtle(statements), party=graph)
+
+    def _load(self, graph: Term, text: str, media_type: str = "text/turtle", party: str = "data") -> None:
         self._hazards.check(text)
         url = f"{self._loader}?{urlencode({'graph': graph[1:-1]})}"
         data = text.encode()
         # The loader drops what stands before a raw control character in a text that has an escape too.
         if len(data.translate(None, _CONTROLS)) < len(data):
             data = re.sub(b"[%b]" % _CONTROLS, lambda found: b"\\u%04X" % ord(found[0]), data)
-        self.endpoint.post(data, url=url, headers={"Content-Type": media_type})
+        with self._turns.taken(party if len(data) >= BULK_BYTES else None):
+            self.endpoint.post(data, url=url, headers={"Content-Type": media_type})
 
     def _works(self, *, many_graphs: bool) -> bool:
         subject = f"<urn:uuid:{uuid.uuid4()}>"

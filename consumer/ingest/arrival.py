@@ -5,7 +5,7 @@ import math
 import os
 import stat
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from operator import length_hint
@@ -49,9 +49,10 @@ def findings_of(claims: Sequence[Claim]) -> list[Finding]:
     left, slow = iter(range(len(claims))), time.monotonic() + SLOW_SECONDS
 
     def check(until: float = math.inf) -> None:
+        buffer = memoryview(bytearray(CHUNK))  # a new one for each read would take longer than the checksum
         while time.monotonic() < until and (number := next(left, None)) is not None:
             try:
-                findings[number] = _arrived_size(claims[number])
+                findings[number] = _arrived_size(claims[number], buffer)
             except DeltasyncError as error:
                 findings[number] = error
 
@@ -65,7 +66,7 @@ def findings_of(claims: Sequence[Claim]) -> list[Finding]:
     return [findings[number] for number in range(len(claims))]
 
 
-def _arrived_size(claim: Claim) -> int:
+def _arrived_size(claim: Claim, buffer: memoryview) -> int:
     url, place, local = claim.url, claim.place, isinstance(claim.place, str)
     try:
         if local and not stat.S_ISREG((status := os.stat(place)).st_mode):
@@ -75,9 +76,7 @@ def _arrived_size(claim: Claim) -> int:
             kind = NotYet if size < claim.size else BadInput
             raise kind(f"{url} has {size} bytes, and the message says {claim.size}")
         if claim.adler32 is not None or claim.md5 is not None:
-            with open(place, "rb", buffering=0) if local else place.open("rb") as file:
-                read = partial(file.read, min(size + 1, CHUNK if local else 64 * CHUNK))
-                _check_content(claim, size, iter(read, b""))
+            _check_content(claim, size, _local_chunks(place, buffer) if local else _remote_chunks(place, size))
     except FileNotFoundError:
         raise NotYet(f"{url} has not arrived") from None
     except DeltasyncError:
@@ -87,7 +86,18 @@ def _arrived_size(claim: Claim) -> int:
     return size
 
 
-def _check_content(claim: Claim, size: int, chunks: Iterable[bytes]) -> None:
+def _local_chunks(path: str, buffer: memoryview) -> Iterator[memoryview]:
+    with open(path, "rb", buffering=0) as file:
+        while count := file.readinto(buffer):
+            yield buffer[:count]
+
+
+def _remote_chunks(place: Any, size: int) -> Iterator[bytes]:
+    with place.open("rb") as file:
+        yield from iter(partial(file.read, min(size + 1, 64 * CHUNK)), b"")
+
+
+def _check_content(claim: Claim, size: int, chunks: Iterable[bytes | memoryview]) -> None:
     """MD5 takes 20 times as long, so in a large file Adler-32 stands for both, as in Rucio's own client."""
     by_md5 = claim.md5 is not None and (claim.adler32 is None or size <= SMALL_BYTES)
     adler32, md5 = 1, hashlib.md5(usedforsecurity=False)

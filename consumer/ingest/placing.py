@@ -20,17 +20,19 @@ _PLAIN = re.compile(r"[\w./+=,@ -]*")
 
 def placed(place: Any, roots: Sequence[Any]) -> tuple[Any, str]:
     """The `ResourcePath` to give the Butler, and the way. `roots` are those of its datastores."""
-    if (inside := _below(place, roots)) is not None:
-        # The Butler reads a path in its datastore as a URL, so `a%41` would stand for the file `aA`.
-        plain = _PLAIN.fullmatch(inside) and place.unquoted_path.endswith(f"/{inside}")
-        return place, IN_PLACE if plain else DIRECT
-    if place.isLocal and os.path.islink(place.ospath):
+    path = _path_of(place)
+    for root in map(_path_of, roots):
+        if path.startswith(root):
+            # The Butler reads a path in its datastore as a URL, so `a%41` would stand for the file `aA`.
+            return place, IN_PLACE if _PLAIN.fullmatch(path, len(root)) else DIRECT
+    if place.isLocal and os.path.islink(path):
         # Given a link to where it would put the file, the Butler replaces the file by a link to itself.
-        real = ResourcePath(Path(os.path.realpath(place.ospath)).as_uri(), forceDirectory=False)
+        real = ResourcePath(Path(os.path.realpath(path)).as_uri(), forceDirectory=False)
         if real.getExtension() == place.getExtension():  # which that place would have
-            return real, AUTO if _below(real, roots) is None else LINK
-    return place, AUTO
+            place = real
+    # `auto` would come to the same, but look again whether each file is inside, as a link's target may be.
+    return place, LINK if place.isLocal and all(root.isLocal for root in roots) else AUTO
 
 
-def _below(place: Any, roots: Sequence[Any]) -> str | None:
-    return next((path for root in roots if (path := place.relative_to(root)) is not None), None)
+def _path_of(place: Any) -> str:
+    return str(place.ospath if place.isLocal else place.geturl())

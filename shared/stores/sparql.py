@@ -10,6 +10,7 @@ from shared.identity import canonical
 from shared.stores.endpoint import Endpoint
 from shared.stores.hazards import Hazards
 from shared.stores.protocol import SPARQL_PREFIXES, Batch, as_forgetting, as_update, batches, by_graph, objects
+from shared.stores.turns import updating_anywhere
 from shared.terms import STRING_PATTERN, STRING_SUFFIX, Quad, Term, split_quad
 
 # mu-authorization never splits a request, and hangs on one that Virtuoso finds too large.
@@ -76,7 +77,8 @@ class SparqlStore:
         self._update(update)
 
     def _update(self, text: str) -> None:
-        self.endpoint.update(_STRING.sub(_with_raw_line_feeds, text) if "\\n" in text else text)
+        with updating_anywhere():
+            self.endpoint.update(_STRING.sub(_with_raw_line_feeds, text) if "\\n" in text else text)
 
 
 def deletion_order(quads: Sequence[Quad]) -> list[Quad]:

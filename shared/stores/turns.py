@@ -1,13 +1,20 @@
-"""A lock that threads of one party hold together."""
+"""Keeps a process's loads and updates at a Virtuoso apart.
+
+A SPARQL request takes the number of a new IRI from a load that has not committed. If that load then loses a deadlock,
+quads keep a number that names nothing.
+"""
 
 import threading
 from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from weakref import WeakValueDictionary
+
+UPDATES = "updates"
 
 
 class Turns:
-    """In the order of arrival, so that a busy party keeps nobody out for long."""
+    """A lock that threads of one party hold together. It goes by arrival, so a busy party keeps nobody out for long."""
 
     def __init__(self) -> None:
         self._line: deque[list[str | None]] = deque()  # those who hold it, and behind them those who wait
@@ -30,3 +37,23 @@ class Turns:
                 if not group:
                     self._line.remove(group)  # no other is empty, and so equal to it
                     self._moved.notify_all()
+
+
+_servers = WeakValueDictionary[str, Turns]()
+_listing = threading.Lock()
+
+
+def turns_at(server: str) -> Turns:
+    with _listing:
+        return _servers.setdefault(server, Turns())
+
+
+@contextmanager
+def updating_anywhere() -> Iterator[None]:
+    """For an endpoint that may stand before any Virtuoso that this process loads into, as mu-authorization does."""
+    with _listing:
+        known = sorted(_servers.items())
+    with ExitStack() as stack:
+        for _, turns in known:
+            stack.enter_context(turns.taken(UPDATES))
+        yield

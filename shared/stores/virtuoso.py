@@ -4,7 +4,7 @@ import logging
 import re
 import uuid
 from collections.abc import Iterator, Sequence
-from functools import cache, partial
+from functools import partial
 from urllib.parse import urlencode, urlsplit
 
 from shared.errors import Refused
@@ -12,7 +12,7 @@ from shared.limits import MB
 from shared.stores.endpoint import RESULTS, Endpoint
 from shared.stores.protocol import Batch, as_nquads, as_turtle, as_update, batches, by_graph
 from shared.stores.sparql import SparqlStore, deletion_order
-from shared.stores.turns import Turns
+from shared.stores.turns import UPDATES, turns_at
 from shared.terms import RDF, XSD, Quad, Term
 from shared.vocabulary import POSITIONS
 
@@ -73,14 +73,6 @@ def _by_subject(graph: Term, quads: Sequence[Quad]) -> str:
     return as_turtle([*pieces[1:], ".\n"])  # 7.2.5 guesses the syntax, and knows it by the prefixes
 
 
-@cache
-def _turns_at(server: str) -> Turns:
-    """A SPARQL request takes the number of a new IRI from a load that has not committed. If that load then loses a
-    deadlock, quads keep a number that names nothing. So a load runs beside no update, and only in bulk beside its like.
-    """
-    return Turns()
-
-
 class VirtuosoStore(SparqlStore):
     """Finds out by trying what this server allows: the loader at all, and several graphs in one request."""
 
@@ -91,7 +83,7 @@ class VirtuosoStore(SparqlStore):
         parts = urlsplit(endpoint.url)
         path = re.sub(r"/sparql(-auth)?/?$", r"/sparql-graph-crud\1", parts.path)
         self._loader = parts._replace(path=path, query="").geturl()
-        self._turns = _turns_at(parts.netloc)
+        self._turns = turns_at(parts.netloc)
         self._hazards.safe()  # known at once, so that no large load is searched in vain
         self.many_graphs = self._works(many_graphs=True)
         self.fast_path = self.many_graphs or self._works(many_graphs=False)
@@ -133,7 +125,7 @@ class VirtuosoStore(SparqlStore):
         self._change(as_update("INSERT", quads))  # with no sparql-parser before it, nothing needs reading back
 
     def _update(self, text: str) -> None:
-        with self._turns.taken("updates"):
+        with self._turns.taken(UPDATES):
             self._post_update(text)
 
     def _post_update(self, text: str) -> None:

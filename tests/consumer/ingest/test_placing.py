@@ -48,7 +48,7 @@ def test_files_inside_stay_and_are_not_mistaken_for_others_while_those_outside_a
     for number, name in enumerate(names):
         site.path_of(notices[number]).rename(site.repo / f"{name}.yaml")
         notices[number] = changed(notices[number], dst__url=f"{RUCIO}repo/{quote(name)}.yaml")
-    outside = changed(site.product(99, name="out.yaml"), dst__url=f"{RUCIO}files/out.yaml")
+    outside = changed(site.product(99, name="../repo2.yaml"), dst__url=f"{RUCIO}repo2.yaml")
     worker = ingester(topics={site.topic: {"rucio_prefix": RUCIO, "fs_prefix": f"file://localhost{site.folder}"}})
     assert worker.handle(batch(*notices, outside)) == {}
     assert [site.content_of(each) for each in notices] == [{"detector": number} for number in range(len(names))]

@@ -8,9 +8,11 @@ import pytest
 
 from shared.stores import endpoint
 from shared.stores.connect import connect
+from shared.stores.sparql import SparqlStore
 from shared.stores.turns import Turns
 from shared.stores.writer import send_all
 from shared.terms import XSD
+from tests.support.data import contents
 from tests.support.programs import wait_for
 
 
@@ -45,6 +47,18 @@ def test_a_party_does_not_pass_one_who_waits_and_an_error_ends_a_turn():
     for thread in threads:
         thread.join()
     assert order == ["b", "a"]
+
+
+def test_an_update_through_another_address_waits_for_a_load(virtuoso):
+    loader, other = (endpoint.Endpoint(virtuoso.url.replace("127.0.0.1", host)) for host in ("127.0.0.1", "localhost"))
+    history, data, quad = connect(loader), SparqlStore(other), "<urn:a> <urn:b> <urn:c> <urn:data>"
+    with ThreadPoolExecutor() as pool:
+        with history._turns.taken():
+            writing = pool.submit(send_all, data.inserts([quad]))
+            wait_for(lambda: len(history._turns._line) == 2)
+            assert contents(data, "urn:data") == set()
+        writing.result()
+    assert contents(data, "urn:data") == {quad}
 
 
 def test_history_and_data_that_bring_the_same_new_iris_leave_none_without_a_name(virtuoso, monkeypatch):

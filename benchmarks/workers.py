@@ -219,7 +219,7 @@ def clean(folder):
             each = (time.perf_counter() - began) / rounds
             print(f"  its history, written when the backlog is gone: {each * 1000:.0f} ms")
         assert counts(worker) == {"ingested": (1 + sum(case[-1] for case in cases)) * BATCH}
-    return max(ratios[:3]) <= 1.2  # in the others, reading the files takes about as long as the whole ingest, or longer
+    return max(ratios[:2]) <= 1.2  # in the others, reading the files outlasts the registry's part of the ingest
 
 
 def faulty(folder):

@@ -88,14 +88,7 @@ class Children:
                 if (child := self._idle.pop()[1]).poll() is None:
                     return child
                 _end(child)
-        return subprocess.Popen(
-            [sys.executable, "-P", "-c", "from shared.confined import serve; serve()"],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
-            start_new_session=True,  # it ends when its input does, and not by a Ctrl-C that is meant for us
-        )
+        return start_child(serve, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
 
     def _keep(self, child: subprocess.Popen[bytes]) -> None:
         with self._lock:
@@ -115,6 +108,16 @@ class Children:
             self._sweeper = None
             if self._idle:
                 self._sweep_later()
+
+
+def start_child(main: Callable[[], None], **streams: Any) -> subprocess.Popen[bytes]:
+    """A new interpreter that finds the same modules as this one, and runs `main`."""
+    return subprocess.Popen(
+        [sys.executable, "-P", "-c", f"from {main.__module__} import {main.__name__} as main; main()"],
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+        start_new_session=True,  # it ends when its input does, and not by a Ctrl-C that is meant for us
+        **streams,
+    )
 
 
 def _exchange(child: subprocess.Popen[bytes], message: object) -> Any:

@@ -2,13 +2,13 @@
 
 import contextlib
 import multiprocessing
-import os
 import subprocess
 import sys
 from collections.abc import Iterator, Sequence
 from multiprocessing.connection import Connection
 
 from consumer.ingest.arrival import Claim, Finding, findings_of
+from shared.confined import start_child
 from shared.errors import Outage
 
 
@@ -47,12 +47,7 @@ class Checker:
         self.close()
         self._pipe, theirs = multiprocessing.Pipe()
         with theirs, self._talking():
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", __name__],
-                stdin=theirs.fileno(),
-                env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
-                start_new_session=True,  # so that Ctrl-C lets the worker finish its batch
-            )
+            self._process = start_child(_serve, stdin=theirs.fileno())
 
     @contextlib.contextmanager
     def _talking(self) -> Iterator[None]:
@@ -62,11 +57,8 @@ class Checker:
             raise Outage(f"the process that checks files failed: {str(error) or 'it ended'}") from None
 
 
-def _serve(pipe: Connection) -> None:
+def _serve() -> None:
+    pipe = Connection(sys.stdin.fileno())
     with contextlib.suppress(EOFError, ConnectionError):
         while True:
             pipe.send(findings_of(pipe.recv()))
-
-
-if __name__ == "__main__":
-    _serve(Connection(sys.stdin.fileno()))

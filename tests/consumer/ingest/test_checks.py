@@ -169,6 +169,14 @@ def test_large_files_are_checked_to_their_last_byte(ingester, site):
     assert ("has the Adler-32" in found, "has the MD5" in found) == (True, True)
 
 
+def test_several_damaged_files_are_blamed_on_their_own_messages(ingester, site):
+    messages = batch(*(notices := [site.product(detector) for detector in range(40)]))
+    for path in map(site.path_of, notices[::7]):
+        damage(path)
+    assert set((worker := ingester()).handle(messages)) == {message.key for message in messages[::7]}
+    assert counts(worker) == {"ingested": 34, "failed": 6}
+
+
 @pytest.mark.parametrize("setting", ["SHARED_BYTES", "SLOW_SECONDS"])
 def test_readers_that_share_a_batch_blame_the_right_files(tmp_path, monkeypatch, setting):
     monkeypatch.setattr(arrival, setting, 0)

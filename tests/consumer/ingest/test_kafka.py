@@ -19,7 +19,7 @@ from confluent_kafka import TopicPartition
 from consumer.ingest.config import read_config
 from consumer.ingest.kafka import Topics, new_consumer
 from deltasync.demo.observatory import QUICK_REJOIN
-from tests.support.programs import deltasync, wait_for
+from tests.support.programs import deltasync, ended, wait_for
 
 
 def committed(site):
@@ -27,13 +27,6 @@ def committed(site):
     found = client.committed([TopicPartition(site.topic, number) for number in range(4)], 30)
     client.close()
     return sum(max(0, each.offset) for each in found)
-
-
-def ended(process):
-    try:
-        return process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 @pytest.mark.guarantee(1)

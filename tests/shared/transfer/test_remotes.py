@@ -1,6 +1,5 @@
 """One contract, held by every protocol that goes through rclone or rsync, against real servers."""
 
-import contextlib
 import os
 import subprocess
 import threading
@@ -18,7 +17,7 @@ from shared.transfer.rclone_calls import Calls
 from shared.transfer.rsync import Rsync
 from shared.transfer.settings import TransferSettings
 from tests.support.file_servers import FTP_PASSWORD, S3_KEY, S3_SECRET, USER
-from tests.support.programs import DELTASYNC, environment, free_port, need, wait_for
+from tests.support.programs import DELTASYNC, ended, environment, free_port, need, wait_for
 from tests.support.trees import noise, plant, tree_of
 
 TREE = {
@@ -248,16 +247,11 @@ def test_a_killed_upload_leaves_no_child_and_no_file_under_its_name(kind, remote
         children = psutil.Process(process.pid).children(recursive=True)
         process.kill()
 
-    def gone(child):
-        with contextlib.suppress(psutil.NoSuchProcess):
-            return child.status() == psutil.STATUS_ZOMBIE
-        return True
-
     try:
-        wait_for(lambda: all(map(gone, children)), 30, "the children to end")
+        wait_for(lambda: all(map(ended, children)), 30, "the children to end")
     finally:
         for child in children:
-            gone(child) or child.kill()
+            ended(child) or child.kill()
     assert children and not (there / "large").exists()
     copy(str(source), address, settings)
     assert tree_of(there) == tree_of(source)
